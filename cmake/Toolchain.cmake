@@ -1,0 +1,36 @@
+# Compiler and linker settings. ccache and mold are used where they are installed.
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env "CCACHE_BASEDIR=${CMAKE_SOURCE_DIR}" CCACHE_DEPEND=1
+        CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime "${CCACHE_PROGRAM}")
+endif()
+find_program(MOLD_PROGRAM mold)
+if(MOLD_PROGRAM)
+    add_link_options(-fuse-ld=mold)
+endif()
+
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Fused multiply-adds would make the bits of a result depend on the optimiser.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC 12 raises these falsely inside std::string, std::optional and std::variant.
+    add_compile_options(-Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow)
+endif()
+add_link_options(LINKER:--as-needed)
+
+set(SHARDSCOPE_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+if(SHARDSCOPE_SANITIZERS)
+    add_compile_options(-fsanitize=${SHARDSCOPE_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${SHARDSCOPE_SANITIZERS})
+endif()
+
+# Every source under the given folders, so that adding a file needs no edit to a list.
+function(shardscope_sources result)
+    set(patterns)
+    foreach(folder IN LISTS ARGN)
+        list(APPEND patterns "${folder}/*.cpp" "${folder}/*.h")
+    endforeach()
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${patterns})
+    set(${result} ${found} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,23 @@
+# One executable holds every Qt Test class, to keep the build short. CTest runs it once for each folder.
+file(GLOB entries CONFIGURE_DEPENDS LIST_DIRECTORIES true "${CMAKE_CURRENT_SOURCE_DIR}/*")
+list(FILTER entries EXCLUDE REGEX "/(bench|CMakeLists.txt)$")
+shardscope_sources(sources ${entries})
+add_executable(shardscope_tests ${sources})
+set_target_properties(shardscope_tests PROPERTIES AUTOMOC ON)
+target_link_libraries(shardscope_tests PRIVATE shardscope_ui Qt6::Test)
+target_compile_options(shardscope_tests PRIVATE $<$<CONFIG:Release>:-O0>)
+target_precompile_headers(shardscope_tests PRIVATE "${CMAKE_SOURCE_DIR}/cmake/pch_tests.h")
+
+foreach(entry IN LISTS entries)
+    cmake_path(GET entry FILENAME folder)
+    file(GLOB_RECURSE tests CONFIGURE_DEPENDS "${entry}/*_test.cpp")
+    if(tests)
+        add_test(NAME ${folder} COMMAND shardscope_tests ${folder})
+    endif()
+endforeach()
+
+shardscope_sources(bench_sources "${CMAKE_CURRENT_SOURCE_DIR}/bench")
+if(bench_sources)
+    add_executable(shardscope_bench EXCLUDE_FROM_ALL ${bench_sources} support/paths.cpp)
+    target_link_libraries(shardscope_bench PRIVATE shardscope_ui benchmark::benchmark)
+endif()
