@@ -1,0 +1,63 @@
+#pragma once
+
+#include "ui/scene/scene.h"
+
+#include <QObject>
+
+class QUndoStack;
+
+namespace shardscope {
+
+/// The one owner of what is open, the cursor and the selection. Views talk to it, and never to each other.
+class Document : public QObject {
+    Q_OBJECT
+
+public:
+    explicit Document(QObject* parent = nullptr);
+    ~Document() override;
+
+    const ViewState& state() const { return m_state; }
+    /// Null while nothing is open.
+    const Workspace* workspace() const { return m_state.workspace.get(); }
+    /// Null while nothing is open, and for a workspace in which nothing ran.
+    const Recording* recording() const;
+    Moment cursor() const { return m_state.cursor; }
+    const Selection& selection() const { return m_state.selection; }
+    /// The selected process, or else the first: the one whose program the graph shows.
+    ProcessId focusedProcess() const;
+    const Theme& theme() const { return *m_theme; }
+
+    /// Opens in the background. The newest request wins, and what is open stays until it succeeds.
+    void open(const std::vector<std::filesystem::path>& paths);
+    /// Runs an edited scenario in the background, as one step of the undo stack. `text` is as in "Undo <text>".
+    void edit(const Scenario& scenario, const QString& text);
+    /// Shows a workspace that is already made.
+    void setWorkspace(WorkspacePtr workspace);
+    void cancel();
+    bool busy() const;
+    QUndoStack* undoStack() const { return m_undoStack; }
+
+    void setCursor(Moment moment);
+    /// Steps in the selected process, or in all if none is selected.
+    void step(StepUnit unit, Direction direction);
+    void select(const Selection& selection);
+    /// Selects and moves the cursor as one jump, which Back retraces.
+    void jumpTo(const Located& target);
+    void setTheme(const Theme& theme);
+
+signals:
+    void workspaceChanged();
+    void cursorChanged();
+    void selectionChanged();
+    void themeChanged();
+    void busyChanged();
+    /// Opening or editing failed, and what was open is still open.
+    void failed(const shardscope::Error& error);
+
+private:
+    ViewState m_state;
+    const Theme* m_theme = &Theme::light();
+    QUndoStack* m_undoStack = nullptr;
+};
+
+} // namespace shardscope
