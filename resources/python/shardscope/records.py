@@ -1,0 +1,62 @@
+"""What one run of the script, as one rank, hands back. Plain data, with nothing of Paddle's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .layout import Layout, Mesh, Piece
+
+
+@dataclass(frozen=True)
+class Options:
+    ranks: int
+    steps: int = 3
+    timeout: float = 600  # seconds for one rank
+    verbose: bool = False
+
+
+@dataclass(frozen=True)
+class Programs:
+    main: bytes
+    startup: bytes
+    suffix: str  # ".pdmodel" or ".json"
+
+
+@dataclass
+class Placement:
+    """Ops that shard_op pinned to a mesh."""
+
+    block: int
+    ops: list[int]
+    mesh: Mesh
+    specs: dict[str, Layout]
+
+
+@dataclass
+class WholeJob:
+    """The program before it is split, and what the user said about splitting it."""
+
+    programs: Programs
+    shard: dict[str, Layout] = field(default_factory=dict)
+    place: list[Placement] = field(default_factory=list)
+    recompute: list[tuple[int, list[int]]] = field(default_factory=list)  # (block, ops) of each segment
+    sources: list[tuple[str, int] | None] | None = None  # PIR only; a ProgramDesc carries its own
+
+
+@dataclass
+class RankRecord:
+    paddle: str
+    kind: str = ""  # how the job is written, in words; empty until one is found
+    whole: WholeJob | None = None  # from rank 0 only
+    programs: Programs | None = None
+    groups: dict[int, list[int]] = field(default_factory=dict)  # by ring id, in order of creation
+    stage: int | None = None
+    pipeline: tuple[str, int] | None = None  # schedule and micro-batches
+    meshes: list[Mesh] = field(default_factory=list)  # in order of annotation
+    layouts: dict[str, Layout] = field(default_factory=dict)  # of feeds, parameters and fetches
+    fetch: list[str] = field(default_factory=list)
+    parameter_names: list[str] = field(default_factory=list)
+    parameters: dict[str, Piece] = field(default_factory=dict)
+    owns_parameters: bool = False  # Fleet's sharding: a parameter lives only on the ranks that list it
+    batches: list[dict[str, Piece]] = field(default_factory=list)  # one for each step
+    notes: list[str] = field(default_factory=list)
