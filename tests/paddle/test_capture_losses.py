@@ -56,6 +56,17 @@ def test_fleet_tensor_parallel_parameters_are_joined(captured):
     assert np.load(folder / "feeds.npz")["features"].shape == (3, 12, 5)
 
 
+@pytest.mark.paddle("2.6")
+def test_fleet_sharding_puts_each_parameter_on_its_owner(captured):
+    folder = captured(2, "fleet_regression.py", "--sharding")
+    scenario = yaml.safe_load((folder / "ranks/scenario.yaml").read_text())
+    owners = [
+        scenario["meshes"][scenario["shard"][name]["mesh"]]["ranks"] for name in np.load(folder / "parameters.npz")
+    ]
+    assert len(owners) == 4
+    assert {tuple(ranks) for ranks in owners} == {(0,), (1,)}
+
+
 def check_losses(run, expected):
     (losses,) = run["fetch"].values()
     assert run["outcome"] == "finished"

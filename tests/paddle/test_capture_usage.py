@@ -122,3 +122,14 @@ def test_a_scripts_own_error_is_a_sentence_with_its_line(python, tmp_path):
     assert result.returncode == 2
     assert f"failed as rank 0. KeyError: 'rate' ({tmp_path / 'train.py'}, line 2)." in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.paddle("3")
+def test_communication_outside_the_program_is_explained(python, tmp_path):
+    code = (
+        "import paddle, paddle.distributed as dist\n"
+        "dist.shard_tensor(paddle.ones([4]), dist.ProcessMesh([0, 1]), [dist.Shard(0)]).numpy()\n"
+    )
+    result = run_code(python, tmp_path, code, *command(2))
+    assert result.returncode == 2
+    assert "communicates between ranks outside its program" in result.stderr

@@ -11,6 +11,10 @@ DYNAMIC_GRAPH = (
     "A dynamic-graph job has no program to capture. Record a trace on each rank with paddle.profiler, and open the "
     "files with `shardscope trace`. An auto-parallel model can also be converted with dist.to_static or Engine."
 )
+NEEDS_PEERS = (
+    "The script communicates between ranks outside its program, for example by printing a split tensor or "
+    "computing with one before dist.to_static. That cannot run on one CPU."
+)
 
 
 class CaptureError(Exception):

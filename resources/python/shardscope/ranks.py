@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import cast
 
-from .errors import CaptureError
+from .errors import NEEDS_PEERS, CaptureError
 from .processes import Fork
 from .recorder import Recorder
 from .records import Options, RankRecord
@@ -51,7 +51,12 @@ def fork_ranks(options: Options) -> Recorder | list[RankRecord]:
             except Exception as error:
                 recorder.fail(f"Paddle {recorder.record.paddle} cannot be captured ({error}). Use 2.6 or 3.3.")
             return recorder
-        records.append(cast(RankRecord, fork.receive(f"Rank {rank}", options.timeout)))
+        try:
+            records.append(cast(RankRecord, fork.receive(f"Rank {rank}", options.timeout)))
+        except CaptureError as error:
+            if "what():  stoi" in error.details:  # Paddle's C++ aborted on an endpoint with no port
+                raise CaptureError(NEEDS_PEERS, error.details) from None
+            raise
         if _is_complete_alone(records[0]):
             break
     return records

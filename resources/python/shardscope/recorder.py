@@ -8,17 +8,13 @@ from typing import NoReturn
 
 import numpy as np
 
-from .errors import CaptureError, describe
+from .errors import NEEDS_PEERS, CaptureError, describe
 from .layout import Array, Layout, Mesh, Piece
 from .records import Options, RankRecord
 
 _NO_JOB = (
     "The script ended without starting a job that can be captured: a static program, an Engine, "
     "a dist.to_static model or a static Fleet collective job."
-)
-_NEEDS_PEERS = (
-    "The script communicates between ranks outside its program, for example by computing with a split tensor "
-    "before dist.to_static. That cannot run on one CPU"
 )
 
 
@@ -85,7 +81,7 @@ class Recorder:
             if isinstance(error, CaptureError):
                 self.fail(str(error))
             if str(error) == "stoi":  # Paddle's C++ read the port of an endpoint, and ours have none
-                self.fail(f"{_NEEDS_PEERS}{describe(error).partition('stoi')[2]}.")
+                self.fail(NEEDS_PEERS)
             if not self.record.batches:
                 self.fail(f"The script failed as rank {self.rank}. {describe(error)}.")
             self.note(f"The script failed after batch {len(self.record.batches)}. {describe(error)}.")

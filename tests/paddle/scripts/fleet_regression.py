@@ -16,6 +16,9 @@ model_ranks = 2 if "--tensor-parallel" in sys.argv else 1
 if model_ranks > 1:
     strategy.tensor_parallel = True
     strategy.tensor_parallel_configs = {"tensor_parallel_degree": model_ranks}
+if "--sharding" in sys.argv:
+    strategy.sharding = True
+    strategy.sharding_configs = {"sharding_degree": 2}
 fleet.init(is_collective=True, strategy=strategy)
 rows = 12 // (fleet.worker_num() // model_ranks)
 start = rows * (fleet.worker_index() // model_ranks)

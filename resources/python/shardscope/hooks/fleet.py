@@ -8,6 +8,7 @@ import paddle
 from paddle.distributed import fleet
 from paddle.distributed.fleet.base import private_helper_function
 from paddle.distributed.fleet.meta_optimizers.common import CollectiveHelper
+from paddle.distributed.fleet.meta_optimizers.sharding_optimizer import ShardingOptimizer
 
 from ..errors import CaptureError
 from ..layout import Layout, Mesh, Piece
@@ -26,6 +27,12 @@ _CHANGE_VALUES = ("amp", "gradient_merge", "lamb", "lars", "dgc", "localsgd", "a
 def install(recorder: Recorder) -> None:
     groups: dict[int, list[int]] = {}
     skip(private_helper_function, "wait_server_ready")
+    skip(ShardingOptimizer, "_wait", "_dump_program_for_debug")
+
+    @around(paddle, "get_flags")
+    def get_flags(real: Any, flags: Any) -> Any:
+        """Sharding reads a flag that only a GPU build has."""
+        return {flags: False} if flags == "FLAGS_dynamic_static_unified_comm" else real(flags)
 
     @around(CollectiveHelper, "_init_communicator")
     def open_ring(
