@@ -35,6 +35,8 @@ std::optional<Span> latestSpan(const Recording& recording, LaneId lane, int dept
 void forEachSpan(const Recording& recording, LaneId lane, int depth, Moment from, Moment to,
                  const std::function<bool(const Span&)>& visit);
 
+/// One member's part in the call, if it came.
+std::optional<Span> spanOf(const Recording& recording, CallId call, ProcessId member);
 /// The part of each member that came to the call, in the group's order.
 std::vector<Span> spansOf(const Recording& recording, CallId call);
 /// The members that have not come to the call by `moment`.

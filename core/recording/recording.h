@@ -64,6 +64,25 @@ struct Call {
     Moment end = kNever;
 };
 
+/// What one member asked of a call that never began.
+struct Attempt {
+    ProcessId process = -1;
+    CommKind kind = CommKind::AllReduce;
+    ReduceOp reduce = ReduceOp::Sum;
+    /// The root, or the other end of a send or recv; else -1.
+    ProcessId root = -1;
+    DType dtype = DType::Unknown;
+    /// Elements, or -1 if unknown or if any number will do.
+    std::int64_t count = -1;
+    SiteId site = 0;
+};
+
+/// A call that never began, because a member never came or because those who came disagree.
+struct Stall {
+    CallId call = 0;
+    std::vector<Attempt> attempts;
+};
+
 /// A message between two lanes that is not part of a Call.
 struct Flow {
     LaneId from = -1;
@@ -143,6 +162,7 @@ struct Recording {
     std::vector<Site> sites;
     std::vector<OpRun> runs;
     std::vector<Call> calls;
+    std::vector<Stall> stalls;
     /// Members in the group's own order.
     std::vector<std::vector<ProcessId>> groups;
     /// By time sent.

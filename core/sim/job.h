@@ -78,6 +78,9 @@ struct Job {
     NamedLayouts layouts;
     std::vector<std::string> fetch;
     Assumptions assume;
+    /// The ranks are copies of one whose real peers are unknown. The other end of each send and recv is then taken to
+    /// be ready, since copies that all send first would hang for no fault of the program's.
+    bool peersUnknown = false;
 };
 
 } // namespace shardscope

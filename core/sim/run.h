@@ -33,6 +33,11 @@ struct Run {
     std::int64_t simulatedOps = 0;
     /// The most that any one device held.
     Bytes peakMemory = kUnknownBytes;
+    /// Over all ranks: what computing every value costs, or would cost.
+    Work totalWork;
+    /// The persistable variables that neither a startup nor `Job::parameters` gave a value, and how many did get one.
+    std::vector<std::string> unknownState;
+    std::int64_t knownStateCount = 0;
     /// What the actors saved, by path. Nothing is written to disk.
     std::map<std::string, std::string> files;
 };
