@@ -4,6 +4,9 @@
 
 #include <QObject>
 
+#include <functional>
+
+class QThreadPool;
 class QUndoStack;
 
 namespace shardscope {
@@ -29,24 +32,40 @@ public:
 
     /// Opens in the background. The newest request wins, and what is open stays until it succeeds.
     void open(const std::vector<std::filesystem::path>& paths);
+    /// Reads the open files again, and keeps the cursor.
+    void reload();
     /// Runs an edited scenario in the background, as one step of the undo stack. `text` is as in "Undo <text>".
     void edit(const Scenario& scenario, const QString& text);
     /// Shows a workspace that is already made.
     void setWorkspace(WorkspacePtr workspace);
     void cancel();
     bool busy() const;
+    /// How far the background work is. Null unless busy.
+    const Progress* progress() const;
+    /// What `reload` reads.
+    const std::vector<std::filesystem::path>& paths() const { return m_paths; }
+    /// Writes the scenario as edited. From then on, that file is what is open.
+    Result<void> saveScenario(const std::filesystem::path& file);
     QUndoStack* undoStack() const { return m_undoStack; }
 
     void setCursor(Moment moment);
     /// Steps in the selected process, or in all if none is selected.
     void step(StepUnit unit, Direction direction);
+    /// Makes `step` ignore the selection.
+    void setStepsInAllRanks(bool all) { m_stepsInAllRanks = all; }
     void select(const Selection& selection);
     /// Selects and moves the cursor as one jump, which Back retraces.
     void jumpTo(const Located& target);
+    bool canRetrace(Direction direction) const;
+    /// Back and Forward.
+    void retrace(Direction direction);
     void setTheme(const Theme& theme);
 
 signals:
     void workspaceChanged();
+    /// Follows `workspaceChanged` when something new was opened, as opposed to an edit or a reload.
+    void opened();
+    void historyChanged();
     void cursorChanged();
     void selectionChanged();
     void themeChanged();
@@ -55,9 +74,25 @@ signals:
     void failed(const shardscope::Error& error);
 
 private:
+    struct Work;
+    class Edit;
+    using Opener = std::function<Result<WorkspacePtr>(Progress&)>;
+
+    void start(Opener opener, std::function<void(WorkspacePtr)> done);
+    void show(WorkspacePtr workspace, std::vector<std::filesystem::path> paths);
+    /// Shows another run of the same job, with as much of the cursor and the selection as still means something.
+    void replace(WorkspacePtr workspace);
+    void moveTo(const Located& target);
+
     ViewState m_state;
     const Theme* m_theme = &Theme::light();
     QUndoStack* m_undoStack = nullptr;
+    QThreadPool* m_pool = nullptr;
+    std::shared_ptr<Work> m_work;
+    std::vector<std::filesystem::path> m_paths;
+    std::vector<Located> m_back;
+    std::vector<Located> m_forward;
+    bool m_stepsInAllRanks = false;
 };
 
 } // namespace shardscope

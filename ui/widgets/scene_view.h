@@ -2,6 +2,8 @@
 
 #include "ui/widgets/panel.h"
 
+#include <QPixmap>
+
 namespace shardscope {
 
 /// Shows a scene: zoom about the pointer, drag to pan, F to fit, tooltips from `Scene::hitAt`, and a minimap when
@@ -23,6 +25,8 @@ public:
     void reveal(const QRectF& area);
     /// Puts this point of the scene in the middle, at this zoom.
     void centreOn(QPointF point, double zoom);
+    /// Zooms about the middle.
+    void zoomBy(double factor);
 
     double zoom() const;
     QRectF visibleArea() const;
@@ -36,8 +40,39 @@ signals:
     void doubleClicked(QPointF point);
     void menuRequested(QPointF point, QPoint globalPosition);
 
+protected:
+    bool event(QEvent* event) override;
+    void paintEvent(QPaintEvent* event) override;
+    void resizeEvent(QResizeEvent* event) override;
+    void wheelEvent(QWheelEvent* event) override;
+    void mousePressEvent(QMouseEvent* event) override;
+    void mouseMoveEvent(QMouseEvent* event) override;
+    void mouseReleaseEvent(QMouseEvent* event) override;
+    void mouseDoubleClickEvent(QMouseEvent* event) override;
+    void contextMenuEvent(QContextMenuEvent* event) override;
+    void keyPressEvent(QKeyEvent* event) override;
+
 private:
+    enum class Drag : std::uint8_t { None, Pressed, Panning, Minimap };
+
+    double fittingZoom() const;
+    void zoomAbout(QPointF widgetPoint, double factor);
+    void moveOrigin(QPointF origin);
+    /// Empty while no minimap is shown.
+    QRectF minimapBounds() const;
+    void paintMinimap(QPainter& painter);
+
     Document& m_document;
+    std::shared_ptr<const Scene> m_scene;
+    QString m_emptyText;
+    double m_zoom = 1;
+    /// Where the scene's corner is in the widget.
+    QPointF m_origin;
+    bool m_fitted = true;
+    Drag m_drag = Drag::None;
+    QPointF m_dragFrom;
+    QPixmap m_minimap;
+    QSizeF m_minimapOf;
 };
 
 } // namespace shardscope

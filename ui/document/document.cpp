@@ -1,0 +1,249 @@
+#include "ui/document/document.h"
+
+#include "io/files.h"
+
+#include <QThreadPool>
+#include <QUndoStack>
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+/// Each step keeps its whole run, so that undoing is instant.
+constexpr int kUndoLimit = 16;
+constexpr std::size_t kHistoryLimit = 200;
+
+template <typename Function>
+Result<WorkspacePtr> guarded(const Function& function) {
+    try {
+        return function();
+    } catch (const std::bad_alloc&) {
+        return Failure(Error{"this machine has too little memory for that", {}, "out_of_host_memory"});
+    } catch (const std::exception& error) {
+        return fail("Shardscope failed on this input: {}", error.what());
+    }
+}
+
+} // namespace
+
+struct Document::Work {
+    std::stop_source stop;
+    Progress progress{stop.get_token()};
+};
+
+class Document::Edit : public QUndoCommand {
+public:
+    Edit(Document& document, WorkspacePtr after, const QString& text)
+        : QUndoCommand(text), m_document(document), m_other(std::move(after)) {}
+
+    void undo() override { redo(); }
+    void redo() override {
+        m_document.cancel();
+        m_document.replace(std::exchange(m_other, m_document.m_state.workspace));
+    }
+
+private:
+    Document& m_document;
+    WorkspacePtr m_other;
+};
+
+Document::Document(QObject* parent)
+    : QObject(parent), m_undoStack(new QUndoStack(this)), m_pool(new QThreadPool(this)) {
+    m_undoStack->setUndoLimit(kUndoLimit);
+    // A new request must not queue behind cancelled ones that have yet to notice.
+    m_pool->setMaxThreadCount(8);
+}
+
+Document::~Document() {
+    if (m_work)
+        m_work->stop.request_stop();
+    m_pool->waitForDone();
+    m_undoStack->disconnect();
+}
+
+const Recording* Document::recording() const {
+    return workspace() != nullptr ? workspace()->recording.get() : nullptr;
+}
+
+ProcessId Document::focusedProcess() const {
+    return m_state.selection.process.value_or(0);
+}
+
+void Document::start(Opener opener, std::function<void(WorkspacePtr)> done) {
+    if (m_work)
+        m_work->stop.request_stop();
+    m_work = std::make_shared<Work>();
+    m_pool->start([this, work = m_work, opener = std::move(opener), done = std::move(done)] {
+        Result<WorkspacePtr> result = guarded([&] { return opener(work->progress); });
+        QMetaObject::invokeMethod(this, [this, work, done, result = std::move(result)] {
+            if (work != m_work)
+                return;
+            m_work.reset();
+            if (result)
+                done(*result);
+            else if (!result.error().cancelled())
+                Q_EMIT failed(result.error());
+            Q_EMIT busyChanged();
+        });
+    });
+    Q_EMIT busyChanged();
+}
+
+void Document::open(const std::vector<std::filesystem::path>& paths) {
+    start([paths](Progress& progress) { return openWorkspace(paths, {}, progress); },
+          [this, paths](WorkspacePtr workspace) { show(std::move(workspace), paths); });
+}
+
+void Document::reload() {
+    if (m_paths.empty())
+        return;
+    start([paths = m_paths](Progress& progress) { return openWorkspace(paths, {}, progress); },
+          [this](WorkspacePtr workspace) {
+              if (m_undoStack->isClean()) {
+                  m_undoStack->clear();
+                  replace(std::move(workspace));
+                  return;
+              }
+              // Unsaved edits stay within reach of Undo.
+              m_undoStack->push(new Edit(*this, std::move(workspace), tr("Reload")));
+              m_undoStack->setClean();
+          });
+}
+
+void Document::edit(const Scenario& scenario, const QString& text) {
+    start([scenario](Progress& progress) { return openScenario(scenario, {}, progress); },
+          [this, text](WorkspacePtr workspace) {
+              if (m_state.workspace)
+                  m_undoStack->push(new Edit(*this, std::move(workspace), text));
+              else
+                  show(std::move(workspace), {});
+          });
+}
+
+void Document::setWorkspace(WorkspacePtr workspace) {
+    cancel();
+    auto paths = workspace ? workspace->paths : std::vector<std::filesystem::path>();
+    show(std::move(workspace), std::move(paths));
+}
+
+void Document::show(WorkspacePtr workspace, std::vector<std::filesystem::path> paths) {
+    // Views may point into the old workspace until they have heard of the new one.
+    const WorkspacePtr old = m_state.workspace;
+    const Moment cursor = workspace && workspace->recording ? openingMoment(*workspace) : 0;
+    m_state = {.workspace = std::move(workspace), .cursor = cursor, .previousCursor = cursor};
+    m_paths = std::move(paths);
+    m_back.clear();
+    m_forward.clear();
+    m_undoStack->clear();
+    Q_EMIT workspaceChanged();
+    Q_EMIT historyChanged();
+    Q_EMIT opened();
+}
+
+void Document::replace(WorkspacePtr workspace) {
+    const ViewState old = m_state;
+    const bool wasAtEnd = recording() != nullptr && old.cursor == recording()->end;
+    m_state = {.workspace = std::move(workspace), .selection = {.variable = old.selection.variable}};
+    if (const Recording* now = recording()) {
+        m_state.previousCursor = m_state.cursor = wasAtEnd ? now->end : std::min(old.cursor, now->end);
+        if (old.selection.process && *old.selection.process < std::ssize(now->processes))
+            m_state.selection.process = old.selection.process;
+    }
+    m_back.clear();
+    m_forward.clear();
+    Q_EMIT workspaceChanged();
+    Q_EMIT historyChanged();
+}
+
+void Document::cancel() {
+    if (!m_work)
+        return;
+    std::exchange(m_work, nullptr)->stop.request_stop();
+    Q_EMIT busyChanged();
+}
+
+bool Document::busy() const {
+    return m_work != nullptr;
+}
+
+const Progress* Document::progress() const {
+    return m_work ? &m_work->progress : nullptr;
+}
+
+Result<void> Document::saveScenario(const std::filesystem::path& file) {
+    if (workspace() == nullptr || !workspace()->scenario)
+        return fail("what is open has no scenario to save");
+    std::error_code ignored;
+    const std::filesystem::path folder = std::filesystem::absolute(file, ignored).parent_path();
+    SS_TRY(writeFile(file, writeScenario(*workspace()->scenario, folder)));
+    m_paths = {file};
+    m_undoStack->setClean();
+    return {};
+}
+
+void Document::setCursor(Moment moment) {
+    moveTo({m_state.selection, moment});
+}
+
+void Document::step(StepUnit unit, Direction direction) {
+    if (recording() == nullptr)
+        return;
+    std::vector<ProcessId> processes;
+    if (m_state.selection.process && !m_stepsInAllRanks)
+        processes.push_back(*m_state.selection.process);
+    setCursor(nextStop(*recording(), processes, m_state.cursor, unit, direction));
+}
+
+void Document::select(const Selection& selection) {
+    moveTo({selection, std::nullopt});
+}
+
+void Document::moveTo(const Located& target) {
+    const Moment end = recording() != nullptr ? recording()->end : 0;
+    const Moment moment = std::clamp<Moment>(target.moment.value_or(m_state.cursor), 0, end);
+    const bool moved = moment != m_state.cursor;
+    const bool picked = target.selection != m_state.selection;
+    if (moved)
+        m_state.previousCursor = std::exchange(m_state.cursor, moment);
+    if (picked) {
+        m_state.selection = target.selection;
+        Q_EMIT selectionChanged();
+    }
+    if (moved)
+        Q_EMIT cursorChanged();
+}
+
+void Document::jumpTo(const Located& target) {
+    if (target.selection == m_state.selection && target.moment.value_or(m_state.cursor) == m_state.cursor)
+        return;
+    if (m_back.size() == kHistoryLimit)
+        m_back.erase(m_back.begin());
+    m_back.push_back({m_state.selection, m_state.cursor});
+    m_forward.clear();
+    moveTo(target);
+    Q_EMIT historyChanged();
+}
+
+bool Document::canRetrace(Direction direction) const {
+    return !(direction == Direction::Backwards ? m_back : m_forward).empty();
+}
+
+void Document::retrace(Direction direction) {
+    if (!canRetrace(direction))
+        return;
+    auto& from = direction == Direction::Backwards ? m_back : m_forward;
+    auto& to = direction == Direction::Backwards ? m_forward : m_back;
+    const Located target = std::move(from.back());
+    from.pop_back();
+    to.push_back({m_state.selection, m_state.cursor});
+    moveTo(target);
+    Q_EMIT historyChanged();
+}
+
+void Document::setTheme(const Theme& theme) {
+    if (std::exchange(m_theme, &theme) != &theme)
+        Q_EMIT themeChanged();
+}
+
+} // namespace shardscope
