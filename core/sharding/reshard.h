@@ -3,7 +3,7 @@
 // One tensor's move between two layouts, as steps on each rank. Every planner gives this one representation.
 
 #include "base/finding.h"
-#include "sharding/layout.h"
+#include "sharding/split_rule.h"
 
 #include <functional>
 #include <map>
@@ -27,7 +27,7 @@ struct ReshardStep {
         Slice,
         /// Runs `joins`; the last one gives the output. With none, the output is the only input.
         Concat,
-        /// Makes a buffer full of `fillValue`: a neutral term of a Partial, padding, or an empty shard.
+        /// Makes a buffer full of `fillValue`: a neutral term of a Partial, or an empty shard.
         Fill,
         /// Blocks until `peer` receives.
         Send,
@@ -68,6 +68,8 @@ struct ReshardStep {
     Bytes bytes = 0;
     /// A clause without a full stop: "rank 2 needs [0:4, 0:8] and lacks it".
     std::string reason;
+    /// An index into `ReshardPlan::phases`.
+    int phase = 0;
 
     /// Nothing for local steps and the barrier.
     std::optional<CommKind> communication() const;
@@ -77,8 +79,7 @@ struct ReshardStep {
 std::string_view nameOf(ReshardStep::Kind kind);
 
 struct RankReshard {
-    /// The part of the whole tensor that each buffer stands for, which also gives its shape. Padding reaches past
-    /// the tensor's end.
+    /// The part of the whole tensor that each buffer stands for, which also gives its shape.
     std::vector<Region> buffers;
     /// The rank's piece before the move; none if it is not in the source mesh.
     BufferId source = kNoBuffer;
@@ -109,11 +110,19 @@ struct ReshardPlan {
     ReshardRequest request;
     /// Every rank of either mesh.
     std::map<Rank, RankReshard> ranks;
+    /// What the ranks do together, in order: "all_gather along mp", "send and receive".
+    std::vector<std::string> phases;
+    /// The ranks in the order in which they got their first step, on which Paddle's estimate of the time depends.
+    std::vector<Rank> visitOrder;
+    /// How both layouts cut a length that does not divide.
+    SplitRule rule = SplitRule::RoundUp;
     /// Paddle's defects that this move meets, each with the way round it. The caller adds the place.
     std::vector<Finding> findings;
     /// Paddle raises or crashes on this move, so a job with it fails. `findings` has the error, and the steps are
     /// those of a corrected plan. Never set when `corrected`.
     bool refused = false;
+    /// The steps are those of `cheapest`, standing in for a Paddle planner that cannot make this move.
+    bool substituted = false;
 };
 
 /// paddle2 (2.6.2), paddle2.4, paddle3 (3.3.1) and cheapest.
@@ -153,5 +162,7 @@ Result<std::map<Rank, Tensor>> executeReshard(const ReshardPlan& plan, const std
 /// does.
 std::map<Rank, Bytes> receivedBytes(const ReshardPlan& plan);
 Bytes totalReceivedBytes(const ReshardPlan& plan);
+/// The same for one step of `rank`.
+Bytes receivedBytes(const ReshardStep& step, Rank rank);
 
 } // namespace shardscope
