@@ -1,4 +1,4 @@
-// Our own planner. It reduces the Partial axes that must go, and leaves the rest to `exchange`.
+// Our own planner. It reduces the Partial axes that must go, and leaves the rest to `meetDemands`.
 
 #include "sharding/reshard_exchange.h"
 
@@ -159,7 +159,7 @@ private:
         for (auto& entry : markets)
             if (!entry.second.demands.empty())
                 list.push_back(std::move(entry.second));
-        exchange(m_builder, list);
+        meetDemands(m_builder, list);
         const std::vector<std::string>& phases = m_builder.plan().phases;
         m_builder.beginPhase(phases.empty() ? "fill" : phases.back(), true);
         for (const Rank rank : idle)

@@ -394,7 +394,7 @@ private:
 
 } // namespace
 
-void exchange(Builder& builder, const std::vector<Market>& markets) {
+void meetDemands(Builder& builder, const std::vector<Market>& markets) {
     Exchange(builder).run(markets);
 }
 

@@ -27,6 +27,6 @@ struct Market {
 };
 
 /// Adds the steps and sets the results. Markets are independent: terms of a Partial that stay apart have one each.
-void exchange(Builder& builder, const std::vector<Market>& markets);
+void meetDemands(Builder& builder, const std::vector<Market>& markets);
 
 } // namespace shardscope::reshard
