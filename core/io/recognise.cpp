@@ -1,0 +1,102 @@
+#include "io/recognise.h"
+
+#include "base/text.h"
+#include "io/file_content.h"
+#include "io/program_formats.h"
+#include "io/scenario_keys.h"
+
+#include <algorithm>
+#include <array>
+
+namespace shardscope {
+namespace {
+
+/// The start of a file, in the forms that the tests look at.
+struct Head {
+    std::string_view bytes;
+    std::string text;
+    /// The keys that start a line at the first key's indentation, as those of a YAML mapping do.
+    std::vector<std::string> yamlKeys;
+
+    bool isJsonObject() const { return trimmed(text).starts_with('{'); }
+    bool has(std::string_view part) const { return text.find(part) != std::string::npos; }
+    bool hasKey(std::string_view key) const { return std::ranges::find(yamlKeys, key) != yamlKeys.end(); }
+};
+
+/// Empty unless the first line that is no comment has a key.
+std::vector<std::string> yamlKeysOf(std::string_view text) {
+    std::vector<std::string> keys;
+    std::size_t indent = 0;
+    for (const std::string_view line : split(text, '\n')) {
+        const std::size_t start = line.find_first_not_of(" \t");
+        if (start == std::string_view::npos || line[start] == '#' || line[start] == '%' || line.starts_with("---"))
+            continue;
+        if (!keys.empty() && start != indent)
+            continue;
+        indent = start;
+        const std::size_t colon = std::min(line.find(':'), line.find("："));
+        std::string key(trimmed(line.substr(0, colon)));
+        std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
+        if (colon != std::string_view::npos && !key.empty() && key.find_first_of("{[(=") == std::string::npos)
+            keys.push_back(std::move(key));
+        else if (keys.empty())
+            break;
+    }
+    return keys;
+}
+
+bool isProgram(const Head& head) {
+    return formats::detectFormat(head.bytes).has_value();
+}
+
+bool isValues(const Head& head) {
+    // A zip archive's first entry has its name at byte 30.
+    constexpr std::size_t kNameEnd = 30 + 1024;
+    return head.bytes.starts_with("PK\x05\x06") ||
+           (head.bytes.starts_with("PK\x03\x04") && head.bytes.substr(0, kNameEnd).find(".npy") != std::string::npos);
+}
+
+bool isCluster(const Head& head) {
+    return (head.isJsonObject() && head.has("\"machines\"")) || head.hasKey("device") ||
+           head.hasKey("devices_per_host") || head.hasKey("within_host") || head.hasKey("between_hosts");
+}
+
+/// Most of its keys are a scenario's or nearly so. A file with a slip in it then gets the scenario reader's error.
+bool isScenario(const Head& head) {
+    if (head.isJsonObject())
+        return head.has("\"program\":") || head.has("\"sketch\":") || head.has("{program:") || head.has("{ranks:");
+    const std::vector<std::string> known = scenarioKeyNames();
+    const auto fits = [&](const std::string& key) {
+        return std::ranges::find(known, key) != known.end() || nearestName(key, known).has_value();
+    };
+    return head.hasKey("program") || head.hasKey("sketch") || head.hasKey("ranks") ||
+           2 * std::ranges::count_if(head.yamlKeys, fits) > std::ssize(head.yamlKeys);
+}
+
+struct Recogniser {
+    FileKind kind;
+    bool (*matches)(const Head&);
+};
+
+/// The first that matches wins. A new format adds one line.
+constexpr std::array kRecognisers = {
+    Recogniser{FileKind::Values, isValues},
+    Recogniser{FileKind::Program, isProgram},
+    Recogniser{FileKind::Cluster, isCluster},
+    Recogniser{FileKind::Scenario, isScenario},
+};
+
+} // namespace
+
+Result<FileKind> recognise(const std::filesystem::path& file) {
+    constexpr std::size_t kBytesRead = 1 << 20, kBytesDecoded = 1 << 16;
+    const std::string bytes = SS_TRY(readContent(file, kBytesRead));
+    Head head{bytes, decodeText(std::string_view(bytes).substr(0, kBytesDecoded))};
+    head.yamlKeys = yamlKeysOf(head.text);
+    for (const Recogniser& recogniser : kRecognisers)
+        if (recogniser.matches(head))
+            return recogniser.kind;
+    return FileKind::Unknown;
+}
+
+} // namespace shardscope
