@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "io/file_content.h"
+#include "io/listing_text.h"
 #include "io/program_formats.h"
 
 #include <algorithm>
@@ -9,9 +10,7 @@
 namespace shardscope {
 namespace {
 
-bool contains(std::string_view text, std::string_view part) {
-    return text.find(part) != std::string_view::npos;
-}
+using formats::contains;
 
 /// Field 1 with its length, and in that the index 0 of the first block.
 bool startsAsDescBinary(std::string_view bytes) {
@@ -44,7 +43,7 @@ std::optional<ProgramFormat> formats::detectFormat(std::string_view bytes) {
     constexpr std::size_t kSearched = 1 << 20;
     if (startsAsDescBinary(bytes))
         return ProgramFormat::DescBinary;
-    const std::string decoded = decodeText(bytes.substr(0, kSearched));
+    const std::string decoded = plainText(decodeText(bytes.substr(0, kSearched)));
     const std::string_view text = withoutLeadingComments(decoded);
     if (text.starts_with('{') && trimmed(text.substr(1)).starts_with('"')) {
         const bool pir = contains(text, "\"base_code\"") || (contains(text, "\"regions\"") && contains(text, "\"#\""));
@@ -54,7 +53,7 @@ std::optional<ProgramFormat> formats::detectFormat(std::string_view bytes) {
         return ProgramFormat::DescText;
     if (contains(text, "{ // block"))
         return ProgramFormat::DescPrinted;
-    for (const std::string_view op : {") = \"pd_op.", ") = \"builtin.", ") = pd_op.", ") = builtin."})
+    for (const std::string_view op : {") = \"pd_op.", ") = \"builtin.", ") = pd_op.", ") = builtin.", "^kw:"})
         if (contains(text, op))
             return ProgramFormat::PirPrinted;
     return startsAsSketch(text) ? std::optional(ProgramFormat::Sketch) : std::nullopt;
