@@ -327,6 +327,23 @@ ReshardTrace traceReshard(const ReshardPlan& plan) {
     return trace;
 }
 
+std::string verdictOf(const ReshardPlan& plan, const Delivery& delivery) {
+    if (plan.substituted)
+        return plan.refused ? "Paddle cannot make this move. These are the cheapest plan's steps, which deliver."
+                            : "Delivers, with the cheapest plan's steps in place of Paddle's.";
+    switch (delivery.outcome) {
+    case Delivery::Outcome::Hangs:
+        return fmt::format("Hangs: {}.", delivery.why);
+    case Delivery::Outcome::Fails:
+        return fmt::format("Fails: {}.", delivery.why);
+    case Delivery::Outcome::Wrong:
+        return fmt::format("Wrong: {}.", delivery.why);
+    default:
+        return firstError(plan.findings) ? "These steps deliver, but the ops that Paddle makes of them do not."
+                                         : "Delivers: every target rank ends with its shard.";
+    }
+}
+
 Delivery checkDelivery(const ReshardPlan& plan) {
     return traceReshard(plan).delivery;
 }

@@ -43,4 +43,7 @@ struct ReshardTrace {
 
 ReshardTrace traceReshard(const ReshardPlan& plan);
 
+/// How the move ends, as a sentence: "Hangs: rank 0 sends to itself."
+std::string verdictOf(const ReshardPlan& plan, const Delivery& delivery);
+
 } // namespace shardscope
