@@ -1,0 +1,34 @@
+#pragma once
+
+// The moves of a planned job: their plans, their bytes, and the ops that carry them out.
+
+#include "parallel/plan.h"
+#include "sharding/reshard.h"
+
+namespace shardscope {
+
+/// What plans the move again. A length that only a run decides becomes `batch`, rounded up to what both layouts divide.
+ReshardRequest requestOf(const TensorMove& move, const Cluster& cluster, bool corrected, std::int64_t batch = 1);
+
+struct MoveTraffic {
+    /// Received by all ranks together; unknown if the move cannot be planned.
+    Bytes bytes = kUnknownBytes;
+    Bytes cheapest = kUnknownBytes;
+    /// It meets one of Paddle's defects.
+    bool defective = false;
+};
+
+/// By move. Moves that differ only in their tensor are planned once.
+std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& cluster, bool corrected,
+                                   std::int64_t batch = 1);
+
+/// Whether a pass inserted `op` to carry out `move`.
+bool carriesOut(const Op& op, const TensorMove& move);
+
+/// "matmul (op 3)", for an op of `ParallelPlan::source`; "" if there is none.
+std::string describeSourceOp(const ParallelPlan& plan, OpRef op);
+
+/// The annotation that gives a tensor this layout, on a mesh of this name.
+ShardAnnotation annotationOf(std::string variable, std::string mesh, const Layout& layout, std::size_t tensorAxes);
+
+} // namespace shardscope
