@@ -70,6 +70,11 @@ QIcon themedIcon(const QString& name, const QColor& color) {
     return QIcon(new TintedIcon(name, color));
 }
 
+QIcon applicationIcon() {
+    keepIcons();
+    return QIcon(":/icons/shardscope.svg");
+}
+
 QAction* addNamedAction(QWidget* owner, const QString& text, const QString& icon, const QKeySequence& shortcut) {
     auto* action = new QAction(text, owner);
     if (!icon.isEmpty())

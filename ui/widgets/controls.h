@@ -17,6 +17,7 @@ namespace shardscope {
 
 /// resources/icons/<name>.svg, tinted by the palette whenever it is painted, or else in `color`.
 QIcon themedIcon(const QString& name, const QColor& color = {});
+QIcon applicationIcon();
 
 /// A named action, added to `owner`, whose tooltip has its shortcut. With no icon, a header shows its text.
 QAction* addNamedAction(QWidget* owner, const QString& text, const QString& icon = {},

@@ -43,5 +43,7 @@ private:
 };
 
 Q_DECLARE_OPERATORS_FOR_FLAGS(Panel::Changes)
+// That would otherwise hide the global operators with which Qt joins a modifier to a key.
+using ::operator|;
 
 } // namespace shardscope

@@ -1,0 +1,227 @@
+#include "ui/shell/command_search.h"
+#include "ui/shell/export_dialog.h"
+#include "ui/shell/main_window.h"
+#include "ui/shell/notices.h"
+#include "ui/shell/style.h"
+#include "ui/welcome/library.h"
+#include "ui/widgets/controls.h"
+
+#include <QActionGroup>
+#include <QApplication>
+#include <QDockWidget>
+#include <QFileDialog>
+#include <QMenuBar>
+#include <QMessageBox>
+#include <QSettings>
+#include <QStackedWidget>
+#include <QTabBar>
+#include <QUndoStack>
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+/// A menu reads "&" as the mark of a mnemonic.
+QString menuText(QString text) {
+    return text.replace('&', "&&");
+}
+
+QString lastFolder() {
+    const auto recent = recentInputs();
+    return recent.empty() ? QDir::currentPath() : QFileInfo(recent.front().front()).absolutePath();
+}
+
+} // namespace
+
+QAction* MainWindow::addCommand(QMenu& menu, const QString& text, const QString& icon, const QKeySequence& key,
+                                const std::function<void()>& run) {
+    QAction* action = addNamedAction(&menu, text, icon, key);
+    connect(action, &QAction::triggered, this, run);
+    return action;
+}
+
+void MainWindow::fillFileMenu(QMenu& menu) {
+    addCommand(menu, "Open File…", "file", QKeySequence::Open, [this] { chooseFiles(); });
+    addCommand(menu, "Open Folder…", "open", Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_O,
+               [this] { chooseFolder(); });
+    QMenu* recent = menu.addMenu("Open Recent");
+    const auto listRecent = [this, recent] {
+        recent->clear();
+        for (const QStringList& input : recentInputs())
+            addCommand(*recent, menuText(shortNameOf(input)), {}, {}, [this, input] { open(pathsOf(input)); });
+        recent->setEnabled(!recent->isEmpty());
+        recent->addSeparator();
+        addCommand(*recent, "Clear Recent Files", {}, {}, forgetInputs);
+    };
+    connect(&menu, &QMenu::aboutToShow, this, listRecent);
+    connect(&m_document, &Document::opened, this, listRecent, Qt::QueuedConnection);
+    listRecent();
+    QMenu* samples = menu.addMenu("Open Sample");
+    for (const Sample& sample : findSamples(samplesFolder()))
+        addCommand(*samples, menuText(sample.title), {}, {}, [this, file = sample.scenario] { open({file}); });
+    QAction* reload =
+        addCommand(menu, "Reload", "reload", Qt::ControlModifier | Qt::Key_R, [this] { m_document.reload(); });
+    menu.addSeparator();
+    QAction* save = addCommand(menu, "Save Scenario", "save", QKeySequence::Save, [this] { saveScenario(false); });
+    QAction* saveAs = addCommand(menu, "Save Scenario As…", {}, Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_S,
+                                 [this] { saveScenario(true); });
+    QAction* exportAction = addCommand(menu, "Export…", "export", Qt::ControlModifier | Qt::Key_E, [this] {
+        auto* dialog = new ExportDialog(m_document, *m_area, this);
+        dialog->setAttribute(Qt::WA_DeleteOnClose);
+        connect(dialog, &ExportDialog::warned, this,
+                [this](const QString& text) { m_banner->say(text, Severity::Warning); });
+        dialog->open();
+    });
+    menu.addSeparator();
+    QAction* closeAction = addCommand(menu, "Close", {}, Qt::ControlModifier | Qt::Key_W, [this] {
+        if (mayDiscardEdits())
+            m_document.setWorkspace(nullptr);
+    });
+    addCommand(menu, "Quit", {}, Qt::ControlModifier | Qt::Key_Q, [this] { close(); });
+    m_enablers.emplace_back([=, this] {
+        const Workspace* workspace = m_document.workspace();
+        reload->setEnabled(!m_document.paths().empty());
+        saveAs->setEnabled(workspace != nullptr && workspace->scenario);
+        save->setEnabled(saveAs->isEnabled() && (!m_document.undoStack()->isClean() || m_watched.isEmpty()));
+        exportAction->setEnabled(m_pages->currentWidget() == m_area);
+        closeAction->setEnabled(workspace != nullptr);
+    });
+}
+
+void MainWindow::fillEditMenu(QMenu& menu) {
+    QAction* undo = m_document.undoStack()->createUndoAction(&menu);
+    QAction* redo = m_document.undoStack()->createRedoAction(&menu);
+    undo->setIcon(themedIcon("undo"));
+    redo->setIcon(themedIcon("redo"));
+    undo->setShortcut(Qt::ControlModifier | Qt::Key_Z);
+    redo->setShortcuts({Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_Z, Qt::ControlModifier | Qt::Key_Y});
+    menu.addActions({undo, redo});
+    menu.addSeparator();
+    addCommand(menu, "Cancel or Deselect", {}, Qt::Key_Escape, [this] {
+        if (m_document.busy())
+            m_document.cancel();
+        else if (!m_banner->isHidden())
+            m_banner->hide();
+        else
+            m_document.jumpTo({});
+    });
+    menu.addSeparator();
+}
+
+void MainWindow::fillViewMenu(QMenu& menu) {
+    m_searchAction =
+        addCommand(menu, "Search Commands", "search", Qt::ControlModifier | Qt::Key_K, [this] { searchCommands(); });
+    m_home = addCommand(menu, "Welcome Page", "home", Qt::ControlModifier | Qt::Key_0, [this] { showWelcome(); });
+    for (const Perspective& perspective : perspectives()) {
+        QAction* action =
+            addCommand(menu, perspective.title, {}, {}, [this, &perspective] { showPerspective(perspective.id); });
+        m_enablers.emplace_back([this, action, &perspective] {
+            const auto choices = offered();
+            const auto place = static_cast<int>(std::ranges::find(choices, &perspective) - choices.begin());
+            action->setVisible(place < std::ssize(choices));
+            action->setShortcut(action->isVisible() && place < 9
+                                    ? QKeySequence(Qt::ControlModifier | Qt::Key(Qt::Key_1 + place))
+                                    : QKeySequence());
+        });
+    }
+    menu.addSeparator();
+    m_back = addCommand(menu, "Back", "back", Qt::AltModifier | Qt::Key_Left,
+                        [this] { m_document.retrace(Direction::Backwards); });
+    m_forward = addCommand(menu, "Forward", "forward", Qt::AltModifier | Qt::Key_Right,
+                           [this] { m_document.retrace(Direction::Forwards); });
+    const auto enableHistory = [this] {
+        m_back->setEnabled(m_document.canRetrace(Direction::Backwards));
+        m_forward->setEnabled(m_document.canRetrace(Direction::Forwards));
+    };
+    connect(&m_document, &Document::historyChanged, this, enableHistory);
+    enableHistory();
+    menu.addSeparator();
+
+    QMenu* panels = menu.addMenu("Panels");
+    for (const PanelArea::Entry& entry : m_area->entries())
+        panels->addAction(entry.dock->toggleViewAction());
+    QAction* reset = addCommand(menu, "Reset Layout", "layout", {}, [this] { m_area->resetLayout(); });
+    m_enablers.emplace_back([this, panels, reset] {
+        reset->setEnabled(m_pages->currentWidget() == m_area);
+        panels->setEnabled(reset->isEnabled());
+    });
+
+    QMenu* themes = menu.addMenu("Theme");
+    auto* group = new QActionGroup(themes);
+    const std::pair<QString, const Theme*> choices[] = {
+        {"Light", &Theme::light()}, {"Dark", &Theme::dark()}, {"System", &systemTheme()}};
+    for (const auto& choice : choices) {
+        QAction* action = group->addAction(addCommand(*themes, choice.first, {}, {}, [this, choice] {
+            QSettings().setValue("theme", choice.first);
+            m_document.setTheme(*choice.second);
+        }));
+        action->setCheckable(true);
+        action->setChecked(QSettings().value("theme", "System") == choice.first);
+    }
+    m_switchTheme =
+        addCommand(menu, "Switch Light and Dark", "theme", Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_L,
+                   [this, group] { group->actions()[m_document.theme().isDark ? 0 : 1]->trigger(); });
+}
+
+void MainWindow::fillHelpMenu(QMenu& menu) {
+    addCommand(menu, "Commands and Keys", {}, Qt::Key_F1, [this] { searchCommands(); });
+    addCommand(menu, "About Shardscope", "info", {}, [this] {
+        QMessageBox::about(
+            this, "About Shardscope",
+            QString("Shardscope %1\n\nA debugger and simulator for distributed training.\nBuilt with Qt %2.")
+                .arg(QApplication::applicationVersion(), qVersion()));
+    });
+}
+
+void MainWindow::searchCommands() {
+    std::vector<CommandSearch::Command> commands;
+    CommandSearch::collect(*m_menus, {}, {}, commands);
+    const auto choices = offered();
+    for (const PanelArea::Entry& entry : m_area->entries())
+        if (entry.panel->isVisible() || std::ranges::count(choices, entry.id, &Perspective::main) > 0)
+            CommandSearch::collect(*entry.panel, entry.title, entry.id, commands);
+    m_search->open(std::move(commands));
+}
+
+void MainWindow::chooseFiles() {
+    open(pathsOf(QFileDialog::getOpenFileNames(this, "Open", lastFolder())));
+}
+
+void MainWindow::chooseFolder() {
+    if (const QString folder = QFileDialog::getExistingDirectory(this, "Open a Folder", lastFolder());
+        !folder.isEmpty())
+        open(pathsOf({folder}));
+}
+
+bool MainWindow::saveScenario(bool askWhere) {
+    QString file = m_watched;
+    // The samples stay as they were installed.
+    const bool isSample = file.startsWith(qt(samplesFolder().string()));
+    if (askWhere || isSample || file.isEmpty()) {
+        const QString suggested = file.isEmpty() || isSample ? QDir(lastFolder()).filePath("scenario.yaml") : file;
+        file = QFileDialog::getSaveFileName(this, "Save Scenario", suggested, "Scenarios (*.yaml *.yml)");
+        if (file.isEmpty())
+            return false;
+    }
+    if (const Result<void> saved = m_document.saveScenario(file.toStdString()); !saved) {
+        m_banner->say(qt(saved.error().text()));
+        return false;
+    }
+    rememberInput(m_document.paths());
+    watchFile(file);
+    refreshChrome();
+    return true;
+}
+
+bool MainWindow::mayDiscardEdits() {
+    if (m_document.undoStack()->isClean())
+        return true;
+    QMessageBox question(QMessageBox::NoIcon, "Unsaved Edits", "The scenario has edits that are not saved.",
+                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);
+    question.setDefaultButton(QMessageBox::Save);
+    const int answer = question.exec();
+    return answer == QMessageBox::Discard || (answer == QMessageBox::Save && saveScenario(false));
+}
+
+} // namespace shardscope

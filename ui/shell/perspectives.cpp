@@ -1,0 +1,62 @@
+#include "ui/shell/perspectives.h"
+
+namespace shardscope {
+namespace {
+
+bool isMeasured(const Workspace& workspace) {
+    return workspace.recording && workspace.recording->measured;
+}
+
+bool hasPrograms(const Workspace& workspace) {
+    return workspace.plan || (workspace.recording && !workspace.recording->programs.empty());
+}
+
+Fit when(bool suits, Fit fit = Fit::Offered) {
+    return suits ? fit : Fit::None;
+}
+
+} // namespace
+
+std::span<const Perspective> perspectives() {
+    static const Perspective all[] = {
+        {.id = "program",
+         .title = "Program",
+         .main = "graph",
+         .left = {"outline", "mesh"},
+         .right = {"inspector", "findings"},
+         .bottom = {"timeline"},
+         .fit = [](const Workspace& open) { return when(hasPrograms(open), Fit::Good); }},
+        {.id = "timeline",
+         .title = "Timeline",
+         .main = "timeline",
+         .left = {"mesh"},
+         .right = {"inspector", "findings"},
+         .fit = [](const Workspace& open) { return when(open.recording && !isMeasured(open)); }},
+        {.id = "trace",
+         .title = "Trace",
+         .main = "timeline",
+         .left = {"mesh"},
+         .right = {"inspector", "findings"},
+         .bottom = {"trace"},
+         .fit = [](const Workspace& open) { return when(isMeasured(open), Fit::Best); }},
+        {.id = "passes",
+         .title = "Passes",
+         .main = "passes",
+         .right = {"inspector", "findings"},
+         .fit = [](const Workspace& open) { return when(open.plan != nullptr); }},
+        {.id = "reshard",
+         .title = "Reshard",
+         .main = "reshard",
+         .fit = [](const Workspace&) { return Fit::Offered; },
+         .standsAlone = true},
+        {.id = "scenario",
+         .title = "Scenario",
+         .main = "scenario",
+         .right = {"findings", "mesh"},
+         .bottom = {"timeline"},
+         .fit = [](const Workspace& open) { return when(open.scenario.has_value()); }},
+    };
+    return all;
+}
+
+} // namespace shardscope

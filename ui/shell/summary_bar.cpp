@@ -1,0 +1,189 @@
+#include "ui/shell/summary_bar.h"
+
+#include "base/units.h"
+#include "ui/widgets/controls.h"
+#include "ui/widgets/elided_label.h"
+
+#include <QActionGroup>
+#include <QBoxLayout>
+#include <QMenu>
+#include <QPushButton>
+#include <QToolButton>
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+struct Verdict {
+    QString text;
+    QString icon;
+    QColor color;
+};
+
+Verdict verdictOf(const Workspace& workspace, const Theme& theme) {
+    const auto count = [&](Severity severity) {
+        return std::ranges::count(workspace.findings, severity, &Finding::severity);
+    };
+    switch (workspace.run ? workspace.run->outcome : Outcome::Finished) {
+    case Outcome::Hang:
+        return {"Hang", "error", theme.failure};
+    case Outcome::Failed:
+        return {"Failed", "error", theme.failure};
+    case Outcome::Undecided:
+        return {"Undecided", "question", theme.warning};
+    case Outcome::Finished:
+        break;
+    }
+    const QString state = workspace.run ? "Finished" : workspace.plan ? "Planned" : "Loaded";
+    if (count(Severity::Error) > 0)
+        return {state + " with " + qt(formatCount(count(Severity::Error), "error")), "error", theme.failure};
+    if (count(Severity::Warning) > 0)
+        return {state + " with " + qt(formatCount(count(Severity::Warning), "warning")), "warning", theme.warning};
+    return {state, "ok", theme.memory};
+}
+
+} // namespace
+
+SummaryBar::SummaryBar(Document& document, QMenu& menu, QWidget* parent)
+    : QFrame(parent), m_document(document), m_outcome(new QPushButton), m_figures(new QHBoxLayout),
+      m_assumed(new QToolButton), m_fidelity(new QToolButton), m_corrected(addNamedAction(&menu, "Corrected")) {
+    setObjectName("summary");
+    setAccessibleName("Summary of the run");
+    setFixedHeight(38);
+    m_outcome->setObjectName("outcome");
+    m_outcome->setToolTip("Show the findings");
+    m_outcome->setFocusPolicy(Qt::TabFocus);
+    m_assumed->setFocusPolicy(Qt::TabFocus);
+    connect(m_outcome, &QPushButton::clicked, this, &SummaryBar::findingsWanted);
+    connect(m_assumed, &QToolButton::clicked, this, &SummaryBar::findingsWanted);
+
+    m_corrected->setCheckable(true);
+    m_corrected->setToolTip("Run the job as designed, without Paddle's defects");
+    connect(m_corrected, &QAction::triggered, this, [this](bool on) {
+        Scenario scenario = *m_document.workspace()->scenario;
+        scenario.corrected = on;
+        m_document.edit(scenario, on ? "Run Corrected" : "Run as Paddle Does");
+    });
+    m_correctedButton = buttonFor(m_corrected, Qt::ToolButtonTextOnly);
+
+    QMenu* fidelities = menu.addMenu("Fidelity");
+    auto* group = new QActionGroup(this);
+    const auto addFidelity = [&](const QString& text, Fidelity fidelity) {
+        QAction* action = group->addAction(fidelities->addAction(text));
+        action->setCheckable(true);
+        connect(action, &QAction::triggered, this, [this, fidelity] {
+            Scenario scenario = *m_document.workspace()->scenario;
+            scenario.fidelity = fidelity;
+            m_document.edit(scenario, "Change Fidelity");
+        });
+        return action;
+    };
+    m_values = addFidelity("Values: Compute Every Number", Fidelity::Values);
+    m_shapes = addFidelity("Shapes: Only Bytes, Memory and Time", Fidelity::Shapes);
+    m_fidelity->setMenu(fidelities);
+    m_fidelity->setPopupMode(QToolButton::InstantPopup);
+    m_fidelity->setFocusPolicy(Qt::TabFocus);
+    m_fidelity->setToolTip("Fidelity: whether the run computes every number");
+    m_fidelity->setAccessibleName("Fidelity");
+
+    auto* row = new QHBoxLayout(this);
+    row->setContentsMargins(10, 0, 8, 0);
+    row->setSpacing(4);
+    m_figures->setSpacing(20);
+    row->addWidget(m_outcome);
+    row->addSpacing(12);
+    row->addLayout(m_figures);
+    row->addStretch();
+    for (QWidget* button : {m_assumed, m_fidelity, m_correctedButton})
+        row->addWidget(button);
+
+    // An edit that failed or was cancelled must not leave its setting showing, hence `busyChanged`.
+    for (const auto signal : {&Document::workspaceChanged, &Document::busyChanged})
+        connect(&document, signal, this, &SummaryBar::refresh);
+    connect(&document, &Document::themeChanged, this, &SummaryBar::refreshOutcome);
+    refresh();
+}
+
+void SummaryBar::setStale(bool stale) {
+    if (std::exchange(m_stale, stale) != stale)
+        refreshOutcome();
+}
+
+void SummaryBar::refreshOutcome() {
+    if (m_document.workspace() == nullptr)
+        return;
+    const Theme& theme = m_document.theme();
+    const Verdict verdict =
+        m_stale ? Verdict{"Out of date", "clock", theme.dimText} : verdictOf(*m_document.workspace(), theme);
+    m_outcome->setText(verdict.text);
+    m_outcome->setIcon(themedIcon(verdict.icon, verdict.color));
+    m_outcome->setStyleSheet(QString("QPushButton { background: %1; border: 1px solid %1; border-radius: 11px;"
+                                     " padding: 3px 10px 3px 6px; font-weight: 600; }"
+                                     "QPushButton:hover, QPushButton:focus { border-color: %2; }")
+                                 .arg(theme.tint(verdict.color, 0.14).name(), verdict.color.name()));
+}
+
+void SummaryBar::addFigure(const QString& caption, const std::string& value, const std::string& tooltip) {
+    auto* figure = new ElidedLabel(m_document, QFont::DemiBold);
+    figure->setText(qt(value), caption);
+    figure->setToolTip(plainTooltip(qt(tooltip)));
+    figure->fitText();
+    m_figures->addWidget(figure);
+}
+
+void SummaryBar::refresh() {
+    const Workspace* workspace = m_document.workspace();
+    const bool editable = workspace != nullptr && workspace->scenario && workspace->job;
+    for (QAction* action : {m_corrected, m_values, m_shapes})
+        action->setEnabled(editable);
+    m_fidelity->setVisible(editable);
+    m_correctedButton->setVisible(editable && !workspace->release.empty());
+    if (workspace == nullptr || m_document.busy())
+        return;
+    if (editable) {
+        const bool values = workspace->job->fidelity == Fidelity::Values;
+        m_corrected->setChecked(workspace->scenario->corrected);
+        (values ? m_values : m_shapes)->setChecked(true);
+        m_fidelity->setText(values ? "Values" : "Shapes");
+    }
+    refreshOutcome();
+    m_assumed->setVisible(!workspace->assumed.empty());
+    m_assumed->setText(qt(formatCount(std::ssize(workspace->assumed), "assumption")));
+    QStringList assumed;
+    for (const Assumed& one : workspace->assumed)
+        assumed << qt(one.text);
+    m_assumed->setToolTip(plainTooltip(assumed.join('\n')));
+
+    qDeleteAll(findChildren<ElidedLabel*>());
+    if (!workspace->culprits.empty())
+        addFigure(workspace->culprits.size() == 1 ? "Culprit" : "Culprits", describeRanks(workspace->culprits),
+                  "The ranks at the root of the problem. Others may only be waiting for them.");
+    if (const Run* run = workspace->run.get()) {
+        addFigure("Step time", formatTime(run->stepTime),
+                  run->stepTime == kNever ? "No step finished."
+                                          : formatCount(run->stepTime) + " ns: the mean over the finished steps.");
+        addFigure("Peak memory", formatBytes(run->peakMemory),
+                  run->peakMemory < 0 ? "Not known." : formatCount(run->peakMemory) + " bytes on the fullest device.");
+    }
+    if (const Recording* recording = workspace->recording.get()) {
+        const auto ranks =
+            std::ranges::count_if(recording->processes, [](const Process& one) { return one.rank >= 0; });
+        addFigure(ranks > 0 ? "Ranks" : "Processes", formatCount(ranks > 0 ? ranks : std::ssize(recording->processes)),
+                  formatCount(std::ssize(recording->processes), "process", "processes") + " in all.");
+        if (!workspace->run)
+            addFigure("Length", formatTime(recording->end), formatCount(recording->end) + " ns");
+        if (workspace->matchesOneDevice)
+            addFigure("One-device values", *workspace->matchesOneDevice ? "match" : "differ",
+                      "The same job ran on one device, and the values were compared within rounding.");
+        if (recording->measured)
+            addFigure("Times", "measured", "These times were recorded on real devices.");
+        else
+            addFigure("Times", workspace->job ? "simulated on " + workspace->job->cluster.name : "simulated",
+                      "These times are predictions from a model of the cluster, not measurements.");
+    }
+    if (!workspace->release.empty())
+        addFigure("Paddle", workspace->release, "The release whose behaviour is modelled.");
+}
+
+} // namespace shardscope

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ui/document/document.h"
+
+#include <QFrame>
+
+class QHBoxLayout;
+class QMenu;
+class QPushButton;
+class QToolButton;
+
+namespace shardscope {
+
+/// How the run ended and its main figures, with the two settings that most often change them.
+class SummaryBar : public QFrame {
+    Q_OBJECT
+
+public:
+    /// Puts its commands in `menu`.
+    SummaryBar(Document& document, QMenu& menu, QWidget* parent = nullptr);
+
+    /// Marks the figures as belonging to a run that is being replaced.
+    void setStale(bool stale);
+
+signals:
+    void findingsWanted();
+
+private:
+    void refresh();
+    void refreshOutcome();
+    void addFigure(const QString& caption, const std::string& value, const std::string& tooltip);
+
+    Document& m_document;
+    QPushButton* m_outcome;
+    QHBoxLayout* m_figures;
+    QToolButton* m_assumed;
+    QToolButton* m_fidelity;
+    QToolButton* m_correctedButton = nullptr;
+    QAction* m_corrected;
+    QAction* m_values = nullptr;
+    QAction* m_shapes = nullptr;
+    bool m_stale = false;
+};
+
+} // namespace shardscope
