@@ -51,7 +51,7 @@ Json layoutJson(const Layout& layout, std::size_t axes) {
     for (std::size_t axis = 0; axis < layout.placements.size(); ++axis)
         if (layout.placements[axis].isPartial())
             partial.push_back({{"axis", axis}, {"reduce", nameOf(layout.placements[axis].op)}});
-    return {{"mesh", jsonOf(layout.mesh)},
+    return {{"mesh", meshJson(layout.mesh)},
             {"dims_mapping", layout.mapping(axes)},
             {"partial", std::move(partial)},
             {"placements", layout.placementsText()}};
