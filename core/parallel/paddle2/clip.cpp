@@ -111,12 +111,14 @@ Program GlobalNormClip::apply(Program program, const std::vector<bool>& counted)
         bool kept = true;
         if (isRoot(op) && !hidden) {
             const VarId total = op.input("X").front();
-            if (isAbsent(total))
+            if (isAbsent(total)) {
+                program.variable(total).shape = Shape{1};
                 ops.push_back(
                     OpBuilder("fill_constant", OpRole::Optimize, op, "This rank counts no piece, and adds zero.")
                         .filling(total, {1}, program.variable(total).dtype, 0)
                         .scope("/gradient_clip_pass")
                         .take());
+            }
             if (m_job.world.ranks().size() > 1)
                 ops.push_back(OpBuilder("c_allreduce_sum", OpRole::Optimize, op,
                                         "The global norm of the clip adds up the pieces that each rank counts.")

@@ -259,6 +259,9 @@ std::vector<VarId> MoveLowering::split(VarId input, std::int64_t parts, int axis
     std::vector<VarId> outputs;
     for (std::int64_t part = 0; part < parts; ++part)
         outputs.push_back(result(part == kept ? into : kNoVar, "split", shape, dtypeOf(input)));
+    // Paddle's shortcut can give the kept part another shape than it should have.
+    if (into != kNoVar)
+        m_program.variable(into).shape = shape;
     OpBuilder builder = op("split");
     append(builder.input("X", {input})
                .output("Out", outputs)
