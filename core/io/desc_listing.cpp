@@ -292,8 +292,12 @@ private:
             if (!names)
                 return fail("an operand or result is not of the form X=['name']");
             std::vector<std::string> arguments;
-            for (const std::string_view name : splitAtCommas(*names))
-                arguments.push_back(unquoted(name).value_or(std::string(name)));
+            for (const std::string_view name : splitAtCommas(*names)) {
+                auto text = unquoted(name);
+                if (!text)
+                    return fail("the variable's name {} is not in quotes", name);
+                arguments.push_back(std::move(*text));
+            }
             all.push_back(descSlot(m_program, std::string(part.substr(0, part.find('='))), arguments));
         }
         return all;

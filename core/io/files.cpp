@@ -144,6 +144,16 @@ std::string withUnixLineEnds(std::string text) {
     return text;
 }
 
+/// Text copied whole from Markdown. The fence's lines stay, blank, so that line numbers hold.
+std::string withoutFence(std::string text) {
+    const std::string_view body = trimmed(text);
+    if (!body.starts_with("```") || !body.ends_with("\n```"))
+        return text;
+    const std::size_t open = text.find("```");
+    text.erase(text.rfind("```"));
+    return text.erase(open, text.find('\n', open) - open);
+}
+
 } // namespace
 
 Result<std::string> readFile(const fs::path& file) {
@@ -196,7 +206,7 @@ std::string decodeText(std::string_view bytes) {
         return withUnixLineEnds(fromUtf16(bytes, bytes[0] == 0));
     while (bytes.starts_with("\xEF\xBB\xBF"))
         bytes.remove_prefix(3);
-    return withUnixLineEnds(asUtf8(bytes));
+    return withoutFence(withUnixLineEnds(asUtf8(bytes)));
 }
 
 Location locate(std::string_view text, std::size_t offset, const std::string& name) {

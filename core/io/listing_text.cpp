@@ -23,7 +23,7 @@ std::size_t closingQuote(std::string_view text, std::size_t open) {
 
 } // namespace
 
-std::string plainText(std::string_view text) {
+std::string withoutColours(std::string_view text) {
     std::string out;
     out.reserve(text.size());
     std::size_t escape = text.find('\x1B');
@@ -34,10 +34,17 @@ std::string plainText(std::string_view text) {
         text.remove_prefix(last == kNone ? text.size() : text[last] == '\n' ? last : last + 1);
     }
     out += text;
-    for (std::size_t at = out.find("\u00A0"); at != kNone; at = out.find("\u00A0", at)) {
-        out[at] = ' ';
-        out[at + 1] = '\x1B';
-    }
+    return out;
+}
+
+std::string plainText(std::string_view text) {
+    constexpr std::pair<std::string_view, char> kTypeset[] = {
+        {"\u00A0", ' '}, {"‘", '\''}, {"’", '\''}, {"“", '"'}, {"”", '"'}};
+    // No escape character is left, so one can mark the bytes to drop.
+    std::string out = withoutColours(text);
+    for (const auto& [typeset, plain] : kTypeset)
+        for (std::size_t at = out.find(typeset); at != kNone; at = out.find(typeset, at))
+            out.replace(at, typeset.size(), typeset.size(), '\x1B')[at] = plain;
     if (out.find('\x1B') != kNone)
         std::erase(out, '\x1B');
     return out;

@@ -11,7 +11,9 @@ inline bool contains(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
 }
 
-/// Drops a terminal's colour codes, and turns a web page's no-break spaces into plain ones.
+/// Drops a terminal's colour codes.
+std::string withoutColours(std::string_view text);
+/// Also turns a web page's no-break spaces and curly quotes into plain ones.
 std::string plainText(std::string_view text);
 
 /// The index of the bracket that closes the one at `open`, passing over quoted text; npos if there is none.

@@ -191,12 +191,21 @@ private:
         if (line.ends_with("} else {") && m_open.size() > 1)
             m_open.back().block = m_builder.addBlock(m_open.back().owner);
         else if (closesBlock(line) && m_open.size() > 1)
-            m_open.pop_back();
+            closeBlock();
         else if (closesBlock(line))
             m_ended = started;
         else if (line.ends_with('{') && !started)
             m_braced = true;
         return {}; // any other line is the log's own
+    }
+
+    /// A `while` is printed without its attributes, so it takes the role of its body.
+    void closeBlock() {
+        Op& owner = m_builder.program().op(m_open.back().owner);
+        const std::vector<Op>& body = m_builder.program().blocks[m_open.back().block].ops;
+        if (owner.attributes.all().empty() && !body.empty())
+            owner.role = body.front().role;
+        m_open.pop_back();
     }
 
     /// `%arg_0 {stop_gradient:false}, %arg_1 {...}`, or one `%kwarg_NAME {...}`. Neither has its type.

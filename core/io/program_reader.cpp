@@ -26,13 +26,14 @@ std::string_view withoutLeadingComments(std::string_view text) {
     return text;
 }
 
-/// The first line is `name = op(`, and nothing marks the text as Python.
+/// The first line is `name = op(` with a shape, and nothing marks the text as Python.
 bool startsAsSketch(std::string_view text) {
     const std::size_t open = text.find('('), equals = text.find('=');
     const auto isPlain = [](char c) {
         return std::isalnum(static_cast<unsigned char>(c)) != 0 || (c & 0x80) != 0 || contains("_.@=, \t", {&c, 1});
     };
     return open != std::string_view::npos && equals < open && std::ranges::all_of(text.substr(0, open), isPlain) &&
+           trimmed(text.substr(open + 1)).find_first_of("[(") < trimmed(text.substr(open + 1)).find(')') &&
            !contains(text, "\nimport ") && !contains(text, "\ndef ");
 }
 
@@ -66,7 +67,7 @@ Result<Program> parseProgram(std::string_view bytes, const std::string& name) {
         case ProgramFormat::DescBinary:
             return formats::parseDescBinary(bytes, name);
         case ProgramFormat::DescText:
-            return formats::parseDescText(decodeText(bytes), name);
+            return formats::parseDescText(formats::withoutColours(decodeText(bytes)), name);
         case ProgramFormat::DescPrinted:
             return formats::parseDescListing(decodeText(bytes), name);
         case ProgramFormat::PirJson:

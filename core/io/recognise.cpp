@@ -46,7 +46,8 @@ std::vector<std::string> yamlKeysOf(std::string_view text) {
 }
 
 bool isProgram(const Head& head) {
-    return formats::detectFormat(head.bytes).has_value();
+    // A scenario's text may quote a listing.
+    return !head.hasKey("about") && !head.hasKey("title") && formats::detectFormat(head.bytes).has_value();
 }
 
 bool isValues(const Head& head) {
@@ -57,7 +58,7 @@ bool isValues(const Head& head) {
 }
 
 bool isCluster(const Head& head) {
-    return (head.isJsonObject() && head.has("\"machines\"")) || head.hasKey("device") ||
+    return (head.isJsonObject() && head.has("\"machines\"")) || head.hasKey("device") || head.hasKey("preset") ||
            head.hasKey("devices_per_host") || head.hasKey("within_host") || head.hasKey("between_hosts");
 }
 

@@ -4,6 +4,8 @@
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
 
+#include <algorithm>
+
 namespace shardscope::sections {
 namespace {
 
@@ -42,6 +44,8 @@ Result<ProcessMesh> readMesh(const YamlField& field) {
         listed = SS_TRY(field.require("ranks"));
         if (const YamlField* names = field.find("axes"))
             axes = SS_TRY(names->texts());
+        if (std::ranges::find(axes, "None") != axes.end())
+            return fail(field.keyPlace, "a mesh axis cannot be called 'None', which in a spec means not split");
     }
     Shape shape;
     std::vector<std::int64_t> ranks;

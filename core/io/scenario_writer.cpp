@@ -137,7 +137,9 @@ private:
 
     void source(int depth, const ProgramSource& program) {
         path(depth, "program", program.file);
-        if (program.file.empty())
+        if (program.file.empty() && program.sketch.empty())
+            line(depth, "sketch", scalar(""));
+        else if (program.file.empty())
             text(depth, "sketch", program.sketch);
         path(depth, "startup", program.startup);
         path(depth, "sources", program.sources);

@@ -1,7 +1,8 @@
 // Sketches: a few typed lines in place of a program.
 
 #include "base/text.h"
-#include "io/file_content.h"
+#include "io/files.h"
+#include "io/listing_text.h"
 #include "io/program_formats.h"
 #include "io/program_reader.h"
 
@@ -31,7 +32,7 @@ using Kind = Token::Kind;
 
 /// Signs that an input method or a web page puts in place of the plain ones.
 constexpr std::pair<std::string_view, std::string_view> kLookalikes[] = {
-    {"，", ","}, {"（", "("}, {"）", ")"}, {"＝", "="}, {"【", "["}, {"】", "]"}, {"\u00A0", " "}, {"\u3000", " "}};
+    {"，", ","}, {"（", "("}, {"）", ")"}, {"＝", "="}, {"【", "["}, {"】", "]"}, {"\u3000", " "}};
 
 const std::pair<std::string_view, std::string_view>* lookalikeAt(std::string_view text) {
     for (const auto& lookalike : kLookalikes)
@@ -328,7 +329,7 @@ private:
 } // namespace
 
 Result<Program> parseSketch(std::string_view text, const Location& where) {
-    const std::string decoded = decodeText(text);
+    const std::string decoded = formats::plainText(decodeText(text));
     return SketchParser(SS_TRY(tokenise(decoded, where)), where.file).parse();
 }
 
