@@ -1,0 +1,335 @@
+#include "base/text.h"
+#include "parallel/paddle3/passes.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace shardscope::pir_plan {
+namespace {
+
+/// Paddle keeps the lower ids for its own use.
+constexpr int kFirstRing = 12;
+
+/// A rank's rings, numbered as it first needs them. All ranks meet the moves in one order, so they also create the
+/// groups that they share in one order.
+class Rings {
+public:
+    explicit Rings(RankSpec& spec) : m_spec(spec) {}
+
+    std::int64_t of(const std::vector<Rank>& members) {
+        const auto [entry, added] = m_ids.try_emplace(members, kFirstRing + static_cast<int>(m_ids.size()));
+        if (added) {
+            m_spec.groups[entry->second] = std::make_shared<const std::vector<Rank>>(members);
+            m_spec.createdRings.push_back(entry->second);
+        }
+        return entry->second;
+    }
+
+private:
+    RankSpec& m_spec;
+    std::map<std::vector<Rank>, int> m_ids;
+};
+
+Shape axesInOrder(std::size_t count) {
+    Shape order(count);
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+}
+
+/// One rank's steps of one move, as ops. Collectives work on axis 0, so other axes are brought there and back.
+class MoveLowering {
+public:
+    MoveLowering(Program& program, int block, std::vector<Op>& ops, Rings& rings, const Op& reshard, Rank rank)
+        : m_program(program), m_block(block), m_ops(ops), m_rings(rings), m_reshard(reshard), m_rank(rank),
+          m_stem(program.variable(firstOutput(reshard)).name) {}
+
+    void run(const ReshardPlan& plan) {
+        const auto found = plan.ranks.find(m_rank);
+        if (found == plan.ranks.end())
+            return;
+        const RankReshard& own = found->second;
+        m_dtype = plan.request.dtype;
+        m_buffers.assign(own.buffers.size(), kNoVar);
+        if (own.source != kNoBuffer)
+            m_buffers[own.source] = firstInput(m_reshard);
+        const std::size_t first = m_ops.size();
+        for (const ReshardStep& step : own.steps) {
+            m_reason = step.reason.empty() ? m_reshard.reason : m_reshard.reason + " " + asSentence(step.reason);
+            lowerStep(step, own, plan);
+        }
+        if (own.result != kNoBuffer)
+            deliver(m_buffers[own.result], first);
+    }
+
+private:
+    const Shape& shapeOfVariable(VarId id) const { return *m_program.variable(id).shape; }
+
+    VarId temporary(Shape shape, DType dtype) {
+        const std::string name = m_program.freshName(fmt::format("{}@{}", m_stem, m_temporaries++));
+        return m_program.add({.name = name, .dtype = dtype, .shape = std::move(shape)}, m_block);
+    }
+
+    Op& add(Op op) {
+        op.attributes.set("move", *m_reshard.attributes.find("move"));
+        return m_ops.emplace_back(serving(m_reshard, std::move(op), m_reason));
+    }
+
+    VarId apply(std::string_view type, VarId input, Shape shape, Attributes attributes = {}) {
+        const VarId output = temporary(std::move(shape), m_program.variable(input).dtype);
+        add(pirOp(type, {input}, {output}, std::move(attributes)));
+        return output;
+    }
+
+    /// The op that made the last buffer writes the reshard's result itself, if nothing else has read that buffer.
+    void deliver(VarId buffer, std::size_t first) {
+        if (m_ops.size() > first && m_ops.back().allOutputs() == std::vector{buffer}) {
+            m_ops.back().outputs = m_reshard.outputs;
+            return;
+        }
+        m_reason = m_reshard.reason + " This rank's piece needs no further work.";
+        add(pirOp("pd_op.share_data_", {buffer}, {firstOutput(m_reshard)}));
+    }
+
+    VarId cast(VarId input, DType dtype) {
+        if (dtype == DType::Unknown || dtype == m_program.variable(input).dtype)
+            return input;
+        const VarId output = temporary(shapeOfVariable(input), dtype);
+        add(pirOp("pd_op.cast", {input}, {output}, attributesOf({{"dtype", std::string(nameOf(dtype))}})));
+        return output;
+    }
+
+    VarId fill(const Shape& shape, double value) {
+        const VarId output = temporary(shape, m_dtype);
+        add(pirOp("pd_op.full", {}, {output},
+                  attributesOf({{"shape", shape}, {"value", value}, {"dtype", std::string(nameOf(m_dtype))}})));
+        return output;
+    }
+
+    VarId reshape(VarId input, const Shape& shape) {
+        return shape == shapeOfVariable(input) ? input
+                                               : apply("pd_op.reshape", input, shape, attributesOf({{"shape", shape}}));
+    }
+
+    VarId transpose(VarId input, const Shape& order) {
+        if (std::ranges::is_sorted(order))
+            return input;
+        Shape shape;
+        for (const std::int64_t axis : order)
+            shape.push_back(shapeOfVariable(input)[axis]);
+        return apply("pd_op.transpose", input, shape, attributesOf({{"perm", order}}));
+    }
+
+    VarId slice(VarId input, const Region& cut) {
+        Shape axes, starts, ends;
+        for (std::int64_t axis = 0; axis < std::ssize(cut); ++axis)
+            if (cut[axis] != Interval{0, shapeOfVariable(input)[axis]}) {
+                axes.push_back(axis);
+                starts.push_back(cut[axis].start);
+                ends.push_back(cut[axis].end);
+            }
+        return axes.empty() ? input
+                            : apply("pd_op.slice", input, shapeOf(cut),
+                                    attributesOf({{"axes", axes}, {"starts", starts}, {"ends", ends}}));
+    }
+
+    VarId concat(const std::vector<VarId>& parts, std::int64_t axis) {
+        Shape shape = shapeOfVariable(parts.front());
+        shape[axis] = 0;
+        for (const VarId part : parts)
+            shape[axis] += shapeOfVariable(part)[axis];
+        const VarId output = temporary(shape, m_program.variable(parts.front()).dtype);
+        add(pirOp("pd_op.concat", {kNoVar}, {output}, attributesOf({{"axis", axis}}))).inputs[0].variables = parts;
+        return output;
+    }
+
+    Attributes groupOf(const ReshardStep& step) {
+        return attributesOf({{"ring_id", m_rings.of(step.group)}, {"nranks", std::ssize(step.group)}});
+    }
+
+    VarId allReduce(VarId input, const ReshardStep& step) {
+        return apply("pd_op.all_reduce", input, shapeOfVariable(input),
+                     attributesOf({{"ring_id", m_rings.of(step.group)},
+                                   {"reduce_type", static_cast<std::int64_t>(step.reduce)}}));
+    }
+
+    std::vector<VarId> allGather(VarId input, const ReshardStep& step) {
+        const Shape piece = shapeOfVariable(input);
+        input = cast(piece.empty() ? reshape(input, {1}) : input, step.wire);
+        const Shape sent = shapeOfVariable(input);
+        Shape stacked = sent;
+        stacked.front() *= std::ssize(step.group);
+        const VarId all = cast(apply("pd_op.all_gather", input, stacked, groupOf(step)), m_dtype);
+        if (step.joinAxis == 0)
+            return {all};
+        std::vector<VarId> parts;
+        for (std::size_t i = 0; i < step.group.size(); ++i)
+            parts.push_back(temporary(sent, m_dtype));
+        add(pirOp("pd_op.split_with_num", {all}, {kNoVar},
+                  attributesOf({{"num", std::ssize(parts)}, {"axis", std::int64_t{0}}})))
+            .outputs[0]
+            .variables = parts;
+        if (step.joinAxis > 0)
+            return {concat(parts, step.joinAxis)};
+        for (VarId& part : parts)
+            part = reshape(part, piece);
+        return parts;
+    }
+
+    /// The op only sums: a mean is scaled afterwards, and any other reduction is made whole and cut.
+    VarId reduceScatter(VarId input, const ReshardStep& step) {
+        const std::int64_t count = std::ssize(step.group);
+        if (step.reduce != ReduceOp::Sum && step.reduce != ReduceOp::Avg) {
+            Region cut = wholeRegion(shapeOfVariable(input));
+            const std::int64_t length = cut[step.splitAxis].length() / count;
+            const std::int64_t start = length * (std::ranges::find(step.group, m_rank) - step.group.begin());
+            cut[step.splitAxis] = {start, start + length};
+            return slice(allReduce(input, step), cut);
+        }
+        Shape swapped = axesInOrder(shapeOfVariable(input).size());
+        std::swap(swapped.front(), swapped[step.splitAxis]);
+        input = transpose(input, swapped);
+        Shape piece = shapeOfVariable(input);
+        piece.front() /= count;
+        VarId sum = apply("pd_op.reduce_scatter", input, piece, groupOf(step));
+        if (step.reduce == ReduceOp::Avg)
+            sum = apply("pd_op.scale", sum, piece, attributesOf({{"scale", 1 / static_cast<double>(count)}}));
+        return transpose(sum, swapped);
+    }
+
+    /// With n members, [a, b] split on b goes out as [n, a, b/n], and what comes back is joined along `joinAxis`.
+    VarId allToAll(VarId input, const ReshardStep& step, const Shape& result) {
+        const std::int64_t count = std::ssize(step.group);
+        Shape part = shapeOfVariable(input);
+        part[step.splitAxis] /= count;
+        Shape stacked = part;
+        stacked.front() *= count;
+        if (step.splitAxis != 0) {
+            Shape opened = part;
+            opened.insert(opened.begin() + step.splitAxis, count);
+            Shape order = axesInOrder(opened.size());
+            std::rotate(order.begin(), order.begin() + step.splitAxis, order.begin() + step.splitAxis + 1);
+            input = reshape(transpose(reshape(input, opened), order), stacked);
+        }
+        VarId received = apply("pd_op.all_to_all", input, stacked, attributesOf({{"ring_id", m_rings.of(step.group)}}));
+        if (step.joinAxis != 0) {
+            part.insert(part.begin(), count);
+            Shape order = axesInOrder(part.size());
+            std::rotate(order.begin(), order.begin() + 1, order.begin() + step.joinAxis + 1);
+            received = transpose(reshape(received, part), order);
+        }
+        return reshape(received, result);
+    }
+
+    /// Each direction of a pair has its own ring, [sender, receiver], and `peer` is an index into it.
+    Attributes pairOf(Rank sender, Rank receiver, std::int64_t peer) {
+        return attributesOf({{"ring_id", m_rings.of({sender, receiver})}, {"peer", peer}, {"use_calc_stream", true}});
+    }
+
+    VarId receive(const ReshardStep& step, const Shape& shape) {
+        const DType wire = step.wire == DType::Unknown ? m_dtype : step.wire;
+        const VarId output = temporary(shape, wire);
+        Attributes attributes = pairOf(step.peer, m_rank, 0);
+        attributes.set("out_shape", shape);
+        attributes.set("dtype", std::string(nameOf(wire)));
+        add(pirOp("pd_op.recv_v2", {}, {output}, std::move(attributes)));
+        return cast(output, m_dtype);
+    }
+
+    void lowerStep(const ReshardStep& step, const RankReshard& own, const ReshardPlan& plan) {
+        std::vector<VarId> inputs;
+        for (const BufferId buffer : step.inputs)
+            inputs.push_back(m_buffers[buffer]);
+        const Shape shape = step.outputs.empty() ? Shape() : shapeOf(own.buffers[step.outputs.front()]);
+        std::vector<VarId> outputs;
+        switch (step.kind) {
+        case ReshardStep::Kind::Slice:
+            outputs = {slice(inputs.front(), step.cut)};
+            break;
+        case ReshardStep::Kind::Concat:
+            for (const ReshardJoin& join : step.joins) {
+                std::vector<VarId> parts;
+                for (const int part : join.parts)
+                    parts.push_back(inputs[part]);
+                inputs.push_back(concat(parts, join.axis));
+            }
+            outputs = {inputs.back()};
+            break;
+        case ReshardStep::Kind::Fill:
+            outputs = {fill(shape, step.fillValue)};
+            break;
+        case ReshardStep::Kind::Send: {
+            const VarId sent = cast(inputs.front(), step.wire);
+            add(pirOp("pd_op.send_v2", {sent}, {}, pairOf(m_rank, step.peer, 1)));
+            break;
+        }
+        case ReshardStep::Kind::Recv:
+            outputs = {receive(step, shape)};
+            break;
+        case ReshardStep::Kind::AllGather:
+            outputs = allGather(inputs.front(), step);
+            break;
+        case ReshardStep::Kind::AllReduce:
+            outputs = {allReduce(inputs.front(), step)};
+            break;
+        case ReshardStep::Kind::ReduceScatter:
+            outputs = {reduceScatter(inputs.front(), step)};
+            break;
+        case ReshardStep::Kind::AllToAll:
+            outputs = {allToAll(inputs.front(), step, shape)};
+            break;
+        case ReshardStep::Kind::Broadcast: {
+            const VarId buffer = inputs.empty() ? fill(shape, 0) : inputs.front();
+            const std::int64_t root = std::ranges::find(step.group, step.peer) - step.group.begin();
+            outputs = {apply("pd_op.broadcast", buffer, shape,
+                             attributesOf({{"ring_id", m_rings.of(step.group)}, {"root", root}}))};
+            break;
+        }
+        case ReshardStep::Kind::Barrier: {
+            ReshardStep meeting;
+            for (const auto& [rank, steps] : plan.ranks)
+                meeting.group.push_back(rank);
+            allReduce(fill({1}, 1), meeting);
+            break;
+        }
+        }
+        for (std::size_t i = 0; i < std::min(outputs.size(), step.outputs.size()); ++i)
+            m_buffers[step.outputs[i]] = outputs[i];
+    }
+
+    Program& m_program;
+    int m_block;
+    std::vector<Op>& m_ops;
+    Rings& m_rings;
+    const Op& m_reshard;
+    Rank m_rank;
+    std::string m_stem;
+    DType m_dtype = DType::Unknown;
+    std::string m_reason;
+    std::vector<VarId> m_buffers;
+    int m_temporaries = 0;
+};
+
+void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Rings& rings) {
+    std::vector<Op> ops;
+    for (Op& op : program.blocks[block].ops) {
+        for (const int inner : op.blocks)
+            lowerBlock(program, inner, rank, moves, rings);
+        if (op.type == kReshard)
+            MoveLowering(program, block, ops, rings, op, rank).run(*moves.plans[*op.attributes.integer("move")]);
+        else
+            ops.push_back(std::move(op));
+    }
+    program.blocks[block].ops = std::move(ops);
+}
+
+} // namespace
+
+RankSpec lower(Program program, Rank rank, const Moves& moves) {
+    RankSpec spec;
+    Rings rings(spec);
+    lowerBlock(program, 0, rank, moves, rings);
+    spec.main = std::make_shared<const Program>(compacted(std::move(program)));
+    return spec;
+}
+
+} // namespace shardscope::pir_plan

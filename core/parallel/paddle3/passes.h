@@ -1,0 +1,129 @@
+#pragma once
+
+// The passes of `planPaddle3`, in the order in which they run. Up to `planMoves` they work on one program for the whole
+// job, with whole shapes. A variable without a layout there is *unplaced*: each rank that needs it makes it for itself.
+
+#include "parallel/paddle3/edit.h"
+#include "parallel/plan.h"
+#include "sharding/reshard.h"
+
+#include <set>
+
+namespace shardscope::pir_plan {
+
+/// What the user said about one op.
+struct Pin {
+    ProcessMesh mesh;
+    /// How the op must see these operands.
+    std::map<VarId, Layout> views;
+    Location where;
+};
+
+/// What the passes know beside the program. Ops go by their origin.
+struct Context {
+    const PlanRequest& request;
+    /// The placements are Paddle's own, and not spread from a scenario's annotations.
+    bool placedByPaddle = false;
+    /// The meshes in use, in the order of the pipeline's stages.
+    std::vector<NamedMesh> meshes;
+    std::map<OpRef, Pin> pins;
+    /// Ops whose placements came from our rules.
+    std::set<OpRef> spread;
+    /// Ops that ask for whole operands for want of a rule.
+    std::set<OpRef> withoutRule;
+    std::vector<Finding> findings;
+
+    /// Only a program that Paddle placed meets Paddle's defects.
+    bool hasDefects() const { return placedByPaddle && !request.corrected; }
+    std::string planner() const { return request.planner.empty() ? "paddle3" : request.planner; }
+    int microBatches() const { return request.pipeline ? request.pipeline->microBatches : 1; }
+    /// Records a defect of Paddle's: as given if the job meets it, and as an Info if `corrected` avoids it.
+    void reportDefect(Finding finding);
+};
+
+/// Where to jump to for an op of any stage.
+Place placeOf(const Program& program, const Op& op);
+
+// normalize.cpp
+
+/// Removes `shard_tensor` ops, gives every op its role and every variable its shape, and spells out lists, so that a
+/// slot holds the tensors themselves.
+Result<void> normalize(Program& program, Context& context);
+/// The program for one device: no layouts, and an `assign` for each reshard.
+Program withoutDistribution(Program program);
+
+// micro_batches.cpp
+
+/// Gives each feed that has an unknown length the one that it is fed with, for one micro-batch under a pipeline.
+void settleFeeds(Program& program, Context& context);
+/// Whether the program's feeds hold a whole batch that a pipeline must cut. Call it before `settleFeeds`.
+bool holdsWholeBatch(const Program& program, const Context& context);
+Result<void> cutToMicroBatch(Program& program, const Context& context);
+
+// annotate.cpp
+
+/// Checks the scenario's annotations and puts them on the program, and lists the meshes.
+Result<void> annotate(Program& program, const Program& source, Context& context);
+
+// complete.cpp
+
+/// Says for every op what it needs and makes: from its values where Paddle placed them, and else by our rules.
+Result<void> complete(Program& program, Context& context);
+
+// zero.cpp
+
+/// Splits the optimizer's state over the data-parallel axis, and gives the number of parameters whose state it split.
+int splitOptimizerState(Program& program, Context& context);
+
+// merge.cpp
+
+/// Sums the gradients of `count` passes for one update. `context` is null for the twin, which has no defects.
+void mergeGradients(Program& main, Program& startup, int count, Context* context);
+/// Makes the update run only in every `steps`-th step.
+void updateEvery(Program& main, Program& startup, int steps);
+
+// partition.cpp
+
+/// Inserts a reshard wherever a variable is not laid out as an op needs or makes it.
+void partition(Program& program, const Context& context);
+/// The reshard op from `from`, which is `input`'s layout unless that is unplaced, to the layout of `output`.
+Op reshardOp(const Program& program, VarId input, const Layout& from, VarId output);
+
+// tidy.cpp
+
+/// Splits reshards that change both mesh and placements, drops those that change nothing, and shares equal ones.
+void tidy(Program& program, const Context& context);
+
+// moves.cpp
+
+struct Moves {
+    std::vector<TensorMove> moves;
+    /// For each move. Equal moves share a plan.
+    std::vector<std::shared_ptr<const ReshardPlan>> plans;
+};
+/// Plans each reshard, and writes its index among the moves into its `move` attribute.
+Result<Moves> planMoves(Program& program, const Program& source, Context& context);
+
+// prune.cpp
+
+/// The ops that `rank` takes part in.
+Program prune(const Program& program, Rank rank, Context& context);
+
+// dense.cpp
+
+/// Gives variables the rank's own shapes, and changes the ops that spell out a shape or a count.
+void makeDense(Program& program, Rank rank, const Context& context);
+
+// lower.cpp
+
+/// Replaces each reshard of a dense program by the rank's steps of its plan, and fills in `main` and the groups.
+RankSpec lower(Program program, Rank rank, const Moves& moves);
+
+// startup.cpp
+
+/// A startup program that makes whole values, whatever placements it had.
+Program wholeStartup(const Program* startup);
+/// The part of a whole startup that sets what `dense` holds, cut to the rank's pieces.
+Program startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank);
+
+} // namespace shardscope::pir_plan

@@ -1,0 +1,267 @@
+#include "base/text.h"
+#include "base/units.h"
+#include "parallel/paddle3/passes.h"
+#include "parallel/paddle3/shapes.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace pir_plan {
+namespace {
+
+ProgramPtr shared(Program program) {
+    return std::make_shared<const Program>(std::move(program));
+}
+
+std::int64_t countReshards(const Program& program) {
+    std::int64_t count = 0;
+    forEachOp(program, 0, [&](const Op& op) { count += op.type == kReshard ? 1 : 0; });
+    return count;
+}
+
+bool hasUnevenSplit(const Program& program) {
+    return std::ranges::any_of(program.variables(), [](const Variable& variable) {
+        if (!variable.layout || !variable.shape || variable.layout->isReplicated())
+            return false;
+        const Layout& layout = *variable.layout;
+        return layout.wholeShape(shapeOf(layout.regionOf(*variable.shape, layout.mesh.ranks().front()))) !=
+               *variable.shape;
+    });
+}
+
+Result<void> checkRequest(const PlanRequest& request) {
+    const std::vector<std::string> planners = reshardPlanners();
+    if (!request.planner.empty() && std::ranges::find(planners, request.planner) == planners.end())
+        return fail("there is no planner '{}', only {}", request.planner, listInWords(planners));
+    if (request.zero < 0 || request.zero > 1)
+        return fail("ZeRO stage {} cannot be planned: only stage 1, which splits the optimizer's state, can",
+                    request.zero);
+    if (request.accumulate < 1 || (request.pipeline && request.pipeline->microBatches < 1))
+        return fail("an update needs at least one step and one micro-batch");
+    return {};
+}
+
+class Planner {
+public:
+    Planner(const PlanRequest& request, Progress& progress)
+        : m_request(request), m_progress(progress), m_context{.request = request} {}
+
+    Result<ParallelPlan> run() {
+        SS_TRY(checkRequest(m_request));
+        m_plan.release = "3.3.1";
+        SS_TRY(prepare());
+        SS_TRY(planWholeJob());
+        SS_TRY(planRanks());
+        assignStages();
+        m_plan.meshes = m_context.meshes;
+        m_plan.moves = std::move(m_moves.moves);
+        m_plan.findings = std::move(m_context.findings);
+        sortBySeverity(m_plan.findings);
+        return std::move(m_plan);
+    }
+
+private:
+    int passesPerUpdate() const { return m_context.microBatches() * m_request.accumulate; }
+
+    Result<void> keepStage(std::string name, std::string summary) {
+        m_plan.stages.push_back({std::move(name), std::move(summary), {shared(compacted(m_main))}});
+        if (m_progress.stopRequested())
+            return cancelled();
+        return {};
+    }
+
+    Result<void> prepare() {
+        m_progress.begin("Completing placements");
+        m_main = *m_request.main;
+        for (int block = 0; block < std::ssize(m_main.blocks); ++block)
+            for (int index = 0; index < std::ssize(m_main.blocks[block].ops); ++index)
+                m_main.blocks[block].ops[index].origin = {block, index};
+        const Annotations& annotations = m_request.annotations;
+        const bool typed =
+            std::ranges::any_of(m_main.variables(), [](const Variable& v) { return v.layout.has_value(); });
+        m_context.placedByPaddle = typed && annotations.shards.empty() && annotations.places.empty();
+        reportUnused(typed);
+
+        const bool cuts = holdsWholeBatch(m_main, m_context);
+        settleFeeds(m_main, m_context);
+        SS_TRY(inferShapes(m_main));
+        m_plan.source = shared(m_main);
+        m_plan.stages.push_back(
+            {"read", fmt::format("The program has {}.", formatCount(m_main.opCount(), "op")), {m_plan.source}});
+        SS_TRY(normalize(m_main, m_context));
+        m_startup = wholeStartup(m_request.startup.get());
+        makeTwin(cuts);
+        if (!cuts)
+            return {};
+        SS_TRY(cutToMicroBatch(m_main, m_context));
+        return keepStage("micro-batch",
+                         fmt::format("Shapes are those of one of {} micro-batches.", m_context.microBatches()));
+    }
+
+    void reportUnused(bool typed) {
+        const Annotations& annotations = m_request.annotations;
+        if (typed && !m_context.placedByPaddle)
+            m_context.findings.push_back(
+                {.code = "placements_derived_again",
+                 .message =
+                     "The scenario annotates a program that Paddle had placed, so only its feeds, parameters and "
+                     "reshards keep their placements, and the rest follows by Shardscope's rules.",
+                 .fix = "Remove 'shard' and 'place' to see Paddle's own plan."});
+        if (!annotations.recompute.empty() || !annotations.checkpoints.empty())
+            m_context.findings.push_back({.severity = Severity::Warning,
+                                          .code = "recompute_not_applied",
+                                          .message = "Recompute is planned only for a ProgramDesc, so this job keeps "
+                                                     "all its activations.",
+                                          .fix = "Capture the program with recompute enabled in Paddle's strategy."});
+    }
+
+    /// A program for a whole batch is its own judge. One for a micro-batch must merge its gradients too.
+    void makeTwin(bool holdsBatch) {
+        Program main = withoutDistribution(m_main);
+        Program startup = m_startup;
+        if (!holdsBatch && m_context.microBatches() > 1)
+            m_plan.twinPipeline = m_request.pipeline;
+        if (const int count = holdsBatch ? m_request.accumulate : passesPerUpdate(); count > 1)
+            mergeGradients(main, startup, count, nullptr);
+        if (m_request.accumulate > 1)
+            updateEvery(main, startup, m_request.accumulate);
+        m_plan.twin.main = shared(std::move(main));
+        if (startup.opCount() > 0)
+            m_plan.twin.startup = shared(std::move(startup));
+    }
+
+    Result<void> planWholeJob() {
+        SS_TRY(annotate(m_main, *m_plan.source, m_context));
+        SS_TRY(complete(m_main, m_context));
+        SS_TRY(keepStage("complete", m_context.spread.empty()
+                                         ? "Every op has the placements that Paddle gave it or its values."
+                                         : fmt::format("Placements spread to {}.",
+                                                       formatCount(std::ssize(m_context.spread), "op"))));
+        if (m_request.zero == 1) {
+            const int count = splitOptimizerState(m_main, m_context);
+            SS_TRY(keepStage("zero",
+                             fmt::format("The optimizer's state is split for {}.", formatCount(count, "parameter"))));
+        }
+        if (m_request.pipeline || m_request.accumulate > 1) {
+            mergeGradients(m_main, m_startup, passesPerUpdate(), &m_context);
+            SS_TRY(keepStage("gradient merge", fmt::format("Each update reads the gradients of {}.",
+                                                           formatCount(passesPerUpdate(), "pass", "passes"))));
+        }
+        m_progress.begin("Planning reshards");
+        partition(m_main, m_context);
+        SS_TRY(keepStage("partition", fmt::format("With {}, every op gets its tensors as it needs them.",
+                                                  formatCount(countReshards(m_main), "reshard"))));
+        tidy(m_main, m_context);
+        m_main = compacted(std::move(m_main));
+        m_moves = SS_TRY(planMoves(m_main, *m_plan.source, m_context));
+        for (const Variable& variable : m_main.variables())
+            if (variable.layout)
+                m_plan.layouts.emplace(variable.name, *variable.layout);
+        return keepStage("tidy", fmt::format("Splitting, dropping and sharing leave {}.",
+                                             formatCount(countReshards(m_main), "reshard")));
+    }
+
+    Result<void> planRanks() {
+        m_progress.begin("Making each rank's program");
+        Rank rankCount = 0;
+        for (const NamedMesh& named : m_context.meshes)
+            rankCount = std::max(rankCount, std::ranges::max(named.mesh.ranks()) + 1);
+        PassStage pruned{"prune", "Each rank keeps the ops of the meshes that it is in."};
+        PassStage dense{"dense", "Shapes are those of each rank's own pieces."};
+        PassStage lowered{"lower", fmt::format("The {} planner turns {} into communication and local ops.",
+                                               m_context.planner(), formatCount(std::ssize(m_moves.moves), "reshard"))};
+        // Until reshards are lowered, ranks of the same meshes have the same program if all pieces are equal.
+        const bool uneven = hasUnevenSplit(m_main);
+        std::map<std::vector<bool>, Rank> firstWith;
+        for (Rank rank = 0; rank < rankCount; ++rank) {
+            std::vector<bool> membership;
+            for (const NamedMesh& named : m_context.meshes)
+                membership.push_back(named.mesh.contains(rank));
+            const Rank alike = firstWith.try_emplace(membership, rank).first->second;
+            pruned.programs.push_back(alike == rank ? shared(prune(m_main, rank, m_context)) : pruned.programs[alike]);
+            if (alike == rank || uneven) {
+                Program program = *pruned.programs.back();
+                makeDense(program, rank, m_context);
+                dense.programs.push_back(shared(std::move(program)));
+            } else {
+                dense.programs.push_back(dense.programs[alike]);
+            }
+            m_plan.ranks.push_back(finishRank(*dense.programs.back(), rank));
+            lowered.programs.push_back(m_plan.ranks.back().main);
+            m_progress.setFraction(static_cast<double>(rank + 1) / rankCount);
+            if (m_progress.stopRequested())
+                return cancelled();
+        }
+        m_plan.stages.insert(m_plan.stages.end(), {pruned, dense, lowered});
+        return {};
+    }
+
+    RankSpec finishRank(Program dense, Rank rank) const {
+        Program startup = startupOfRank(m_startup, m_main, dense, rank);
+        if (m_request.accumulate > 1)
+            updateEvery(dense, startup, m_request.accumulate);
+        RankSpec spec = lower(std::move(dense), rank, m_moves);
+        if (startup.opCount() > 0)
+            spec.startup = shared(std::move(startup));
+        return spec;
+    }
+
+    /// Stages are the meshes in order, less those that enclose another or repeat its ranks.
+    void assignStages() {
+        std::vector<std::set<Rank>> all;
+        for (const NamedMesh& named : m_context.meshes)
+            if (const std::set<Rank> ranks(named.mesh.ranks().begin(), named.mesh.ranks().end());
+                std::ranges::find(all, ranks) == all.end())
+                all.push_back(ranks);
+        std::vector<std::set<Rank>> stages;
+        std::ranges::copy_if(all, std::back_inserter(stages), [&](const std::set<Rank>& ranks) {
+            return std::ranges::none_of(all, [&](const std::set<Rank>& other) {
+                return other != ranks && std::ranges::includes(ranks, other);
+            });
+        });
+        for (int stage = static_cast<int>(stages.size()); stage-- > 0;)
+            for (const Rank rank : stages[stage])
+                m_plan.ranks[rank].stage = stage;
+        if (m_context.placedByPaddle && m_request.pipeline && m_request.pipeline->schedule == Schedule::OneFOneB &&
+            m_context.microBatches() < std::ssize(stages))
+            m_context.reportDefect(
+                {.severity = Severity::Error,
+                 .code = "too_few_micro_batches",
+                 .message =
+                     fmt::format("Paddle refuses a 1F1B schedule with {} for {} stages.",
+                                 formatCount(m_context.microBatches(), "micro-batch", "micro-batches"), stages.size()),
+                 .fix = fmt::format("Use at least {} micro-batches, or the FThenB schedule.", stages.size())});
+    }
+
+    const PlanRequest& m_request;
+    Progress& m_progress;
+    Context m_context;
+    Program m_main;
+    Program m_startup;
+    Moves m_moves;
+    ParallelPlan m_plan;
+};
+
+} // namespace
+
+void Context::reportDefect(Finding finding) {
+    if (std::ranges::find(findings, finding.code, &Finding::code) != findings.end())
+        return;
+    if (!hasDefects()) {
+        finding.severity = Severity::Info;
+        finding.evidence.emplace_back("This run is corrected, and does without the defect.");
+    }
+    findings.push_back(std::move(finding));
+}
+
+Place placeOf(const Program& program, const Op& op) {
+    return {.op = op.origin, .source = program.locationOf(op)};
+}
+
+} // namespace pir_plan
+
+Result<ParallelPlan> planPaddle3(const PlanRequest& request, Progress& progress) {
+    return pir_plan::Planner(request, progress).run();
+}
+
+} // namespace shardscope

@@ -1,0 +1,98 @@
+#include "ops/registry.h"
+#include "parallel/paddle3/passes.h"
+
+#include <algorithm>
+
+namespace shardscope::pir_plan {
+namespace {
+
+/// Keeps the ops that lead to state which the rank holds.
+void dropUnneeded(Program& startup, const Program& dense) {
+    std::set<VarId> needed;
+    for (const Variable& variable : dense.variables())
+        if (variable.persistable)
+            needed.insert(startup.find(variable.name));
+    std::vector<Op> kept;
+    std::vector<Op>& ops = startup.blocks[0].ops;
+    for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+        if (std::ranges::none_of(writesOf(startup, *op), [&](VarId id) { return needed.contains(id); }))
+            continue;
+        for (const std::vector<VarId>& read : {op->allInputs(), capturesOf(startup, *op)})
+            needed.insert(read.begin(), read.end());
+        kept.push_back(std::move(*op));
+    }
+    ops.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+Op sliceInPlace(VarId id, const Shape& whole, const Region& piece) {
+    Shape axes, starts, ends;
+    for (std::int64_t axis = 0; axis < std::ssize(piece); ++axis)
+        if (piece[axis].length() != whole[axis]) {
+            axes.push_back(axis);
+            starts.push_back(piece[axis].start);
+            ends.push_back(piece[axis].end);
+        }
+    return pirOp("pd_op.slice", {id}, {id}, attributesOf({{"axes", axes}, {"starts", starts}, {"ends", ends}}));
+}
+
+} // namespace
+
+Program wholeStartup(const Program* startup) {
+    if (startup == nullptr)
+        return {};
+    Program whole = withoutDistribution(*startup);
+    // Paddle fills an optimizer's moments with the local shape in the attribute and the whole one in the type.
+    for (Op& op : whole.blocks[0].ops) {
+        if (op.type != "pd_op.full" || firstOutput(op) == kNoVar)
+            continue;
+        if (const auto& shape = whole.variable(firstOutput(op)).shape; shape && elementCount(*shape) >= 0)
+            op.attributes.set("shape", *shape);
+    }
+    return whole;
+}
+
+Program startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank) {
+    dropUnneeded(startup, dense);
+    std::vector<Op>& ops = startup.blocks[0].ops;
+    std::map<VarId, std::vector<std::size_t>> touches;
+    for (std::size_t index = 0; index < ops.size(); ++index)
+        for (const std::vector<VarId>& side : {ops[index].allInputs(), ops[index].allOutputs()})
+            for (const VarId id : side)
+                touches[id].push_back(index);
+
+    std::multimap<std::size_t, Op> cuts;
+    for (const auto& [id, indices] : touches) {
+        Variable& variable = startup.variable(id);
+        const VarId own = dense.find(variable.name);
+        if (own == kNoVar || !dense.variable(own).persistable || !dense.variable(own).layout)
+            continue;
+        const std::optional<Shape>& whole = wholeJob.variable(wholeJob.find(variable.name)).shape;
+        variable.layout = dense.variable(own).layout;
+        variable.shape = dense.variable(own).shape;
+        if (whole == variable.shape)
+            continue;
+        // A constant is made at the piece's size. Anything else is made whole, as on one device, and then cut.
+        const Op& last = ops[indices.back()];
+        const VarId value = indices.size() == 1 && isNaming(last) ? firstInput(last) : kNoVar;
+        if (value != kNoVar && touches[value].size() == 2 && ops[touches[value].front()].type == "pd_op.full") {
+            Op& fill = ops[touches[value].front()];
+            setCanonicalAttribute(fill, "shape", *variable.shape);
+            fill.reason = "Its shape is that of this rank's piece.";
+            startup.variable(value).shape = variable.shape;
+        } else {
+            cuts.emplace(indices.back(),
+                         serving(last, sliceInPlace(id, *whole, variable.layout->regionOf(*whole, rank)),
+                                 "This rank keeps only its piece."));
+        }
+    }
+    std::vector<Op> cut;
+    for (std::size_t index = 0; index < ops.size(); ++index) {
+        cut.push_back(std::move(ops[index]));
+        for (auto [next, end] = cuts.equal_range(index); next != end; ++next)
+            cut.push_back(std::move(next->second));
+    }
+    ops = std::move(cut);
+    return compacted(std::move(startup));
+}
+
+} // namespace shardscope::pir_plan
