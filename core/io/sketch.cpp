@@ -204,7 +204,8 @@ private:
             const std::string name = second && type == "transpose" ? "perm" : "shape";
             if (!list || !(op.inputs.empty() || second) || op.attributes.has(name))
                 return fail(first.where, "only variables go by position here; give this value a keyword, as in axis=1");
-            op.attributes.append({name, SS_TRY(literal(0))});
+            AttributeValue value = SS_TRY(literal(0));
+            op.attributes.append({name, std::move(value)});
             if (!op.attributes.integers(name))
                 return fail(first.where, "a {} must be a list of whole numbers", name);
             return {};
