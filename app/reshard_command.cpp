@@ -4,7 +4,10 @@
 #include "cluster/reshard_time.h"
 #include "io/cluster_file.h"
 #include "sharding/mesh_algebra.h"
-#include "sharding/reshard_tiles.h"
+#include "ui/scene/export.h"
+#include "ui/scene/reshard_scene.h"
+
+#include <QGuiApplication>
 
 #include <cmath>
 
@@ -124,7 +127,9 @@ public:
             {"--corrected", "Plan as designed, without Paddle's defects", &m_corrected},
             {"--cluster", "A preset or a cluster file; a100 by default", &m_cluster},
             {"--cost", "Whose model gives the time; shardscope by default", &m_cost, false, {"shardscope", "paddle"}},
-            {"--all", "List every rank and step, however many", &m_all}};
+            {"--all", "List and draw every rank, however many", &m_all},
+            {"--out", "Also draw the move, as PNG, SVG or PDF", &m_out},
+            {"--theme", "The picture's colours; light by default", &m_theme, false, {"light", "dark"}}};
     }
 
     Result<Report> run(Progress&) override {
@@ -165,6 +170,8 @@ public:
             "{} {} from {} on {} to {} on {}\n\n{}\n{}\n{}\n", nameOf(request.dtype), formatShape(request.shape),
             request.from.placementsText(), compactText(request.from.mesh), request.to.placementsText(),
             compactText(request.to.mesh), stepsText(plan, m_all), formatTable(table), verdictOf(plan, trace.delivery));
+        if (!m_out.empty())
+            SS_TRY(draw({plan.request, cluster}, report));
         return report;
     }
 
@@ -179,7 +186,31 @@ private:
         request.from.placements = SS_TRY(fromOption("--from", parsePlacements(m_from)));
         request.to.mesh = m_toMesh.empty() ? request.from.mesh : SS_TRY(fromOption("--to-mesh", parseMesh(m_toMesh)));
         request.to.placements = SS_TRY(fromOption("--to", parsePlacements(m_to)));
+        // A gather among n ranks has n² parts, and each is listed and checked.
+        constexpr std::int64_t kMostRanks = 2048;
+        if (const auto ranks = std::max(std::ssize(request.from.mesh.ranks()), std::ssize(request.to.mesh.ranks()));
+            ranks > kMostRanks)
+            return fail("a mesh of {} is too large to list step by step; the most is {}", formatCount(ranks, "rank"),
+                        formatCount(kMostRanks));
         return request;
+    }
+
+    Result<void> draw(ReshardSubject subject, Report& report) const {
+        SS_TRY(pictureFormatOf(m_out));
+        const ReshardStoryPtr story = SS_TRY(ReshardStory::make(std::move(subject)));
+        qputenv("QT_QPA_PLATFORM", "offscreen");
+        qputenv("QT_QPA_PLATFORMTHEME", "");
+        int argc = 1;
+        char name[] = "shardscope";
+        char* argv[] = {name, nullptr};
+        const QGuiApplication application(argc, argv);
+        const ReshardScene scene(story, {.allRanks = m_all});
+        const ExportedPicture picture =
+            SS_TRY(exportPicture(scene, {{}, scene.size()}, m_theme == "dark" ? Theme::dark() : Theme::light(), m_out));
+        report.findings.insert(report.findings.end(), picture.findings.begin(), picture.findings.end());
+        report.json["file"] = m_out;
+        report.text += fmt::format("Wrote the picture to {}.\n", m_out);
+        return {};
     }
 
     Result<ReshardTime> timeOf(const ReshardPlan& plan, const ReshardSchedule& schedule, const Cluster& cluster) const {
@@ -189,7 +220,7 @@ private:
         return paddleReshardTime(plan, schedule, SS_TRY(loadPaddleCluster(m_cluster, mergedRanks(meshes))));
     }
 
-    std::string m_shape, m_fromMesh, m_from, m_toMesh, m_to, m_cost;
+    std::string m_shape, m_fromMesh, m_from, m_toMesh, m_to, m_cost, m_out, m_theme;
     std::string m_dtype = "float32";
     std::string m_planner = "cheapest";
     std::string m_cluster = "a100";

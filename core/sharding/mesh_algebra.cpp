@@ -227,6 +227,13 @@ Result<std::vector<Placement>> parsePlacements(std::string_view text) {
     return placements;
 }
 
+std::string describePlacement(const Placement& placement) {
+    if (placement.isShard())
+        return fmt::format("split along its axis {}", placement.axis);
+    return placement.isPartial() ? fmt::format("partial: its value is the {} over the ranks", nameOf(placement.op))
+                                 : "replicated";
+}
+
 Result<DimsMapping> mappingOfSpec(const ProcessMesh& mesh, const Shape& shape,
                                   std::span<const std::optional<std::string>> spec) {
     if (spec.size() != shape.size())

@@ -30,6 +30,8 @@ std::string compactText(const ProcessMesh& mesh);
 Result<Shape> parseShape(std::string_view text);
 /// Reads "S0,R,P(avg)".
 Result<std::vector<Placement>> parsePlacements(std::string_view text);
+/// "split along its axis 0", "replicated", "partial: its value is the sum over the ranks".
+std::string describePlacement(const Placement& placement);
 
 /// The mapping for a shard spec: a mesh axis's name, or nothing, for each tensor axis. As in Paddle, a mesh axis of
 /// size 1 splits nothing. Fails with a sentence that names the axis and the rule.
