@@ -152,6 +152,17 @@ void substitute(Program& program, Op& op, const Substitution& substitution) {
         editEachOp(program, inner, [&](Op& reader) { replaceIn(reader.inputs, substitution); });
 }
 
+void joinListResults(Program& program, Op& op) {
+    const OpSchema* schema = op.dialect == Dialect::Pir && op.outputs.size() > 1 ? schemaOf(op) : nullptr;
+    if (schema == nullptr || op.type.starts_with("builtin.") || schema->outputs.size() != 1 || !schema->outputs[0].list)
+        return;
+    Slot joined;
+    for (const Slot& slot : op.outputs)
+        joined.variables.push_back(slot.variables.empty() ? program.add({.name = program.freshName("%unused")})
+                                                          : slot.variables.front());
+    op.outputs = {joined};
+}
+
 Substitution pushedVariables(const Program& program) {
     Substitution inletOf;
     Substitution pushed;

@@ -35,6 +35,10 @@ std::vector<VarId> capturesOf(const Program& program, const Op& op);
 /// Changes what an op and its blocks read.
 void substitute(Program& program, Op& op, const Substitution& substitution);
 
+/// A sketch writes `a, b = split(x)` with a slot for each name. This puts them into the one slot of the op's list, and
+/// names those that were left out.
+void joinListResults(Program& program, Op& op);
+
 /// For each result of a `tuple_pop`, the variable that was pushed.
 Substitution pushedVariables(const Program& program);
 

@@ -126,6 +126,7 @@ private:
 } // namespace
 
 Result<std::vector<Value>> inferShapes(Program& program, const std::function<void(Op&)>& beforeOp) {
+    editEachOp(program, 0, [&](Op& op) { joinListResults(program, op); });
     return Inference(program, beforeOp).run();
 }
 
