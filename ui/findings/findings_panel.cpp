@@ -1,0 +1,337 @@
+#include "base/text.h"
+#include "base/units.h"
+#include "ui/scene/paint.h"
+#include "ui/widgets/controls.h"
+#include "ui/widgets/panel.h"
+#include "ui/widgets/text_block.h"
+
+#include <QApplication>
+#include <QBoxLayout>
+#include <QClipboard>
+#include <QHeaderView>
+#include <QKeyEvent>
+#include <QPainter>
+#include <QPushButton>
+#include <QScrollArea>
+#include <QScrollBar>
+#include <QTableWidget>
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+constexpr std::size_t kPage = 30;
+
+QColor colorOf(Severity severity, const Theme& theme) {
+    return severity == Severity::Error ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
+}
+
+QString paragraph(const QString& html) {
+    return "<div style='margin-top:5px'>" + html + "</div>";
+}
+
+/// The sentence of a finding, which is also the button that jumps to it.
+class Headline : public QAbstractButton {
+public:
+    Headline(const Finding& finding, const Theme& theme)
+        : m_message(qt(finding.message)), m_severity(finding.severity), m_theme(theme) {
+        setObjectName(qt(finding.code));
+        setAccessibleName(qt(nameOf(finding.severity)) + ": " + m_message);
+        setToolTip(plainTooltip(qt(finding.code) + ": click to go there"));
+        setCursor(Qt::PointingHandCursor);
+        setAttribute(Qt::WA_Hover);
+        setFocusPolicy(Qt::TabFocus);
+        setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    }
+
+    void setCurrent(bool current) {
+        m_current = current;
+        update();
+    }
+
+protected:
+    void resizeEvent(QResizeEvent*) override {
+        setFixedHeight(static_cast<int>(paragraphHeight(m_message, sentenceFont(), textBox().width())) + 12);
+    }
+
+    void keyPressEvent(QKeyEvent* event) override {
+        if (event->key() == Qt::Key_Return || event->key() == Qt::Key_Enter)
+            click();
+        else
+            QAbstractButton::keyPressEvent(event);
+    }
+
+    void paintEvent(QPaintEvent*) override {
+        QPainter painter(this);
+        if (m_current || underMouse() || hasFocus())
+            drawBox(painter, rect(), m_theme.tint(m_current ? m_theme.accent : m_theme.dimText, 0.1),
+                    hasFocus() ? m_theme.accent : QColor(), 6);
+        themedIcon(qt(nameOf(m_severity)), colorOf(m_severity, m_theme)).paint(&painter, {6, 6, 16, 16});
+        drawParagraph(painter, textBox(), m_message, sentenceFont(), m_theme.text);
+    }
+
+private:
+    QRectF textBox() const { return {28, 6, std::max(width() - 34.0, 40.0), static_cast<qreal>(height())}; }
+    QFont sentenceFont() const {
+        return Theme::font(12, m_severity == Severity::Error ? QFont::DemiBold : QFont::Normal);
+    }
+
+    QString m_message;
+    Severity m_severity;
+    const Theme& m_theme;
+    bool m_current = false;
+};
+
+QTableWidget* tableOf(const TextTable& source, const Finding& finding, const Theme& theme) {
+    constexpr int kRowHeight = 22;
+    const auto rows = static_cast<int>(source.rows.size());
+    auto* table = new QTableWidget(rows, static_cast<int>(source.header.size()));
+    table->setAccessibleName("Evidence");
+    table->setFont(Theme::font(11));
+    table->setEditTriggers(QAbstractItemView::NoEditTriggers);
+    table->setSelectionMode(QAbstractItemView::NoSelection);
+    table->setHorizontalScrollMode(QAbstractItemView::ScrollPerPixel);
+    table->setTabKeyNavigation(false);
+    table->setShowGrid(false);
+    table->setWordWrap(false);
+    table->verticalHeader()->hide();
+    table->verticalHeader()->setMinimumSectionSize(kRowHeight);
+    table->verticalHeader()->setDefaultSectionSize(kRowHeight);
+    table->horizontalHeader()->setDefaultAlignment(Qt::AlignLeft | Qt::AlignVCenter);
+    table->horizontalHeader()->setMinimumSectionSize(20);
+    table->horizontalHeader()->setStretchLastSection(true);
+    for (int column = 0; column < table->columnCount(); ++column) {
+        table->setHorizontalHeaderItem(column, new QTableWidgetItem(qt(source.header[column])));
+        for (int row = 0; row < rows; ++row) {
+            auto* item =
+                new QTableWidgetItem(column < std::ssize(source.rows[row]) ? qt(source.rows[row][column]) : "");
+            item->setToolTip(plainTooltip(item->text()));
+            if (row == source.markedRow)
+                item->setBackground(theme.tint(colorOf(finding.severity, theme), 0.16));
+            table->setItem(row, column, item);
+        }
+    }
+    table->resizeColumnsToContents();
+    table->setFixedHeight(std::min(rows, 9) * kRowHeight + 34);
+    table->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    if (source.markedRow >= 0)
+        table->scrollToItem(table->item(source.markedRow, 0), QAbstractItemView::PositionAtCenter);
+    return table;
+}
+
+QWidget* detailsOf(const Finding& finding, const Theme& theme) {
+    auto* details = new QWidget;
+    auto* column = new QVBoxLayout(details);
+    column->setContentsMargins(28, 0, 4, 8);
+    column->setSpacing(5);
+    const auto addText = [&](const QString& html) {
+        if (html.isEmpty())
+            return;
+        auto* block = new TextBlock;
+        block->setAccessibleName("Details");
+        block->setContent(html);
+        column->addWidget(block);
+    };
+    QString evidence;
+    for (const std::string& line : finding.evidence)
+        evidence += paragraph(TextBlock::styled(line, theme.dimText));
+    if (const Location& source = finding.place.source; !source.text().empty())
+        evidence += paragraph(TextBlock::styled(
+            "At " + Location{std::filesystem::path(source.file).filename().string(), source.line}.text(),
+            theme.dimText));
+    addText(evidence);
+    if (finding.table)
+        column->addWidget(tableOf(*finding.table, finding, theme));
+    if (!finding.fix.empty())
+        addText(TextBlock::styled("Fix ", theme.memory, "font-weight:600") +
+                TextBlock::styled(finding.fix, theme.text));
+    return details;
+}
+
+/// What a run without findings was checked for.
+std::string checksOf(const Workspace& workspace) {
+    if (!workspace.run)
+        return workspace.recording ? "The recorded calls were checked for hangs and mismatches." : "Nothing ran.";
+    std::string text = "Every rank finished, every call matched its peers', and memory sufficed.";
+    if (workspace.matchesOneDevice.value_or(false))
+        return text + " The values match a one-device run.";
+    return text + " The values were not compared with a one-device run.";
+}
+
+class FindingsPanel : public Panel {
+public:
+    explicit FindingsPanel(Document& document) : Panel(document), m_scroll(new QScrollArea) {
+        m_scroll->setWidgetResizable(true);
+        m_scroll->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
+        m_scroll->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+        auto* whole = new QVBoxLayout(this);
+        whole->setContentsMargins({});
+        whole->addWidget(m_scroll);
+        connect(addNamedAction(this, "Next Finding", "chevron-down", Qt::Key_F8), &QAction::triggered, this, [this] {
+            const Workspace* workspace = this->document().workspace();
+            if (workspace != nullptr && !workspace->findings.empty())
+                activate(m_last ? (*m_last + 1) % workspace->findings.size() : 0);
+        });
+        connect(addNamedAction(this, "Copy Findings", "copy"), &QAction::triggered, this, [this] { copy(); });
+    }
+
+protected:
+    void refresh(Changes changes) override {
+        if (changes.testFlag(WorkspaceChange)) {
+            m_listed = kPage;
+            m_last.reset();
+        }
+        if (changes & (WorkspaceChange | ThemeChange))
+            rebuild();
+        if (changes & (SelectionChange | ThemeChange))
+            markCurrent();
+    }
+
+private:
+    struct Item {
+        Headline* headline = nullptr;
+        /// Made when it is first opened.
+        QWidget* details = nullptr;
+    };
+
+    void activate(std::size_t index) {
+        const Workspace& workspace = *document().workspace();
+        const Finding& finding = workspace.findings[index];
+        Located target = locate(workspace, finding.place);
+        target.selection.finding = index;
+        for (const Detail& detail : finding.details)
+            if (const auto* move = std::get_if<std::int64_t>(&detail.value); move != nullptr && detail.key == "move")
+                target.selection.move = static_cast<std::size_t>(*move);
+        m_last = index;
+        document().jumpTo(target);
+    }
+
+    void markCurrent() {
+        const std::optional<std::size_t> current = document().selection().finding;
+        if (current && *current >= m_listed) {
+            m_listed = *current + 1;
+            rebuild();
+        }
+        for (std::size_t i = 0; i < m_items.size(); ++i)
+            m_items[i].headline->setCurrent(current == i);
+        if (current && *current < m_items.size()) {
+            openOnly(*current);
+            m_column->activate();
+            m_scroll->ensureWidgetVisible(m_items[*current].headline, 0, 8);
+        }
+    }
+
+    void openOnly(std::size_t index) {
+        Item& item = m_items[index];
+        if (item.details == nullptr) {
+            item.details = detailsOf(document().workspace()->findings[index], document().theme());
+            m_column->insertWidget(m_column->indexOf(item.headline) + 1, item.details);
+        }
+        for (const Item& other : m_items)
+            if (other.details != nullptr)
+                other.details->setVisible(&other == &item);
+    }
+
+    void rebuild() {
+        // The old page may hold the button whose click led here.
+        if (QWidget* old = m_scroll->takeWidget()) {
+            old->setParent(this);
+            old->deleteLater();
+        }
+        m_items.clear();
+        auto* page = new QWidget;
+        m_column = new QVBoxLayout(page);
+        m_column->setContentsMargins(6, 6, 0, 10);
+        m_column->setSpacing(1);
+        if (const Workspace* workspace = document().workspace()) {
+            addFindings(*workspace);
+            addNotes(*workspace);
+        }
+        m_column->addStretch();
+        m_scroll->setWidget(page);
+    }
+
+    void addFindings(const Workspace& workspace) {
+        for (std::size_t i = 0; i < std::min(m_listed, workspace.findings.size()); ++i) {
+            auto* headline = new Headline(workspace.findings[i], document().theme());
+            connect(headline, &Headline::clicked, this, [this, i] { activate(i); });
+            m_column->addWidget(headline);
+            m_items.push_back({headline});
+        }
+        if (firstError(workspace.findings) != nullptr || m_items.size() == 1)
+            openOnly(0);
+        if (workspace.findings.size() <= m_listed)
+            return;
+        auto* more = new QPushButton(
+            qt("Show more: " + formatCount(std::ssize(workspace.findings) - std::ssize(m_items)) + " left"));
+        connect(more, &QPushButton::clicked, this, [this] {
+            const int position = m_scroll->verticalScrollBar()->value();
+            m_listed += 4 * kPage;
+            rebuild();
+            markCurrent();
+            m_scroll->verticalScrollBar()->setValue(position);
+        });
+        m_column->addWidget(more, 0, Qt::AlignHCenter);
+    }
+
+    void addNotes(const Workspace& workspace) {
+        const Theme& theme = document().theme();
+        QString html;
+        const auto addHeading = [&](std::string_view text) {
+            html += QString("<div style='margin-top:%1px'>").arg(html.isEmpty() ? 0 : 12) +
+                    TextBlock::styled(text, theme.text, "font-weight:600") + "</div>";
+        };
+        if (workspace.findings.empty()) {
+            addHeading("Nothing wrong was found");
+            html += paragraph(TextBlock::styled(checksOf(workspace), theme.dimText));
+        }
+        if (workspace.scenario && !workspace.scenario->about.empty()) {
+            addHeading("About this job");
+            html += paragraph(TextBlock::styled(trimmed(workspace.scenario->about), theme.dimText));
+        }
+        if (!workspace.assumed.empty())
+            addHeading("Assumed");
+        for (const Assumed& assumed : workspace.assumed)
+            html += paragraph(
+                TextBlock::styled(assumed.text + " Change it with ", theme.dimText) +
+                TextBlock::styled(assumed.key, theme.text, "font-family:\"JetBrains Mono\",monospace;font-size:11px") +
+                TextBlock::styled(".", theme.dimText));
+        auto* notes = new TextBlock;
+        notes->setAccessibleName("Notes");
+        notes->setContent(html);
+        auto* indented = new QVBoxLayout;
+        indented->setContentsMargins(6, workspace.findings.empty() ? 4 : 8, 4, 0);
+        indented->addWidget(notes);
+        m_column->addLayout(indented);
+    }
+
+    void copy() const {
+        if (document().workspace() == nullptr)
+            return;
+        std::string text;
+        for (const Finding& finding : document().workspace()->findings) {
+            text += fmt::format("{} [{}] {}\n", nameOf(finding.severity), finding.code, finding.message);
+            for (const std::string& line : finding.evidence)
+                text += "  " + line + "\n";
+            text += finding.table ? formatTable(*finding.table, "  ") : "";
+            text += finding.fix.empty() ? "" : "  fix: " + finding.fix + "\n";
+        }
+        QApplication::clipboard()->setText(qt(text));
+    }
+
+    QScrollArea* m_scroll;
+    QVBoxLayout* m_column = nullptr;
+    std::vector<Item> m_items;
+    std::size_t m_listed = kPage;
+    /// The finding that was activated last.
+    std::optional<std::size_t> m_last;
+};
+
+} // namespace
+
+Panel* makeFindingsPanel(Document& document) {
+    return new FindingsPanel(document);
+}
+
+} // namespace shardscope

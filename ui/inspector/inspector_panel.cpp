@@ -1,0 +1,145 @@
+#include "ui/inspector/description.h"
+#include "ui/inspector/values_view.h"
+#include "ui/widgets/controls.h"
+#include "ui/widgets/panel.h"
+#include "ui/widgets/text_block.h"
+
+#include <QAction>
+#include <QApplication>
+#include <QBoxLayout>
+#include <QClipboard>
+#include <QScrollArea>
+#include <QScrollBar>
+
+namespace shardscope {
+
+Result<std::unique_ptr<Scene>> makeValuesScene(const ViewState&, const SceneOptions&, Progress&);
+
+namespace {
+
+/// Says what the selected thing is, why it is here and what it holds. With nothing selected it follows the cursor.
+class InspectorPanel : public Panel {
+public:
+    explicit InspectorPanel(Document& document)
+        : Panel(document), m_scroll(new QScrollArea), m_head(new TextBlock), m_values(new ValuesView(document)),
+          m_facts(new TextBlock), m_follow(addNamedAction(this, "Follow the Cursor", "follow")) {
+        m_head->setAccessibleName("Subject");
+        m_facts->setAccessibleName("Facts");
+        m_follow->setCheckable(true);
+        m_follow->setToolTip("Follow the cursor: show each op as it runs");
+        connect(m_follow, &QAction::triggered, this, [this] { toggleFollowing(); });
+        QAction* table = addNamedAction(this, "Values as a Table", "table");
+        table->setCheckable(true);
+        connect(table, &QAction::toggled, m_values, &ValuesView::setTabular);
+        connect(addNamedAction(this, "Copy as Text", "copy"), &QAction::triggered, this,
+                [this] { QApplication::clipboard()->setText(qt(m_description.text())); });
+        connect(m_facts, &TextBlock::anchorClicked, this, [this](const QUrl& url) {
+            // A copy, since the jump replaces the links.
+            if (const std::size_t link = url.path().toUInt(); link < m_links.size())
+                this->document().jumpTo(Located(m_links[link]));
+        });
+
+        auto* page = new QWidget;
+        auto* column = new QVBoxLayout(page);
+        column->setContentsMargins(12, 10, 4, 12);
+        column->setSpacing(8);
+        for (QWidget* part : std::initializer_list<QWidget*>{m_head, m_values, m_facts})
+            column->addWidget(part);
+        column->addStretch();
+        m_scroll->setWidget(page);
+        m_scroll->setWidgetResizable(true);
+        // A bar that came and went would wrap the text anew at every step.
+        m_scroll->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
+        m_scroll->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+        auto* whole = new QVBoxLayout(this);
+        whole->setContentsMargins({});
+        whole->addWidget(m_scroll);
+    }
+
+    std::optional<Picture> picture(bool) const override {
+        ViewState state = document().state();
+        state.selection.variable = m_values->values().variable;
+        Progress progress;
+        auto scene = makeValuesScene(state, {}, progress);
+        if (!scene)
+            return std::nullopt;
+        const QRectF whole({}, (*scene)->size());
+        return Picture{std::move(*scene), whole};
+    }
+
+protected:
+    void refresh(Changes changes) override {
+        m_description = describeSubject(document().state());
+        m_follow->setChecked(m_description.followsCursor);
+        m_follow->setEnabled(m_description.process >= 0);
+        m_head->setContent(headHtml());
+        m_values->showValues(m_description.variables, m_description.process);
+        m_facts->setContent(factsHtml());
+        if (changes.testFlag(SelectionChange))
+            m_scroll->verticalScrollBar()->setValue(0);
+    }
+
+private:
+    /// Off pins the value on show, so that it can be watched as the cursor moves.
+    void toggleFollowing() {
+        Selection selection{.process = document().selection().process};
+        if (m_description.followsCursor)
+            selection.variable = m_values->values().variable;
+        document().jumpTo({selection});
+        m_follow->setChecked(m_description.followsCursor);
+    }
+
+    QString headHtml() const {
+        const Theme& theme = document().theme();
+        if (m_description.title.empty())
+            return TextBlock::styled("Select a rank, an op or a tensor to see what it is and what it holds.",
+                                     theme.dimText);
+        QString html = "<div>" + TextBlock::styled(m_description.title, theme.text, "font-size:15px;font-weight:600") +
+                       "</div><div style='margin-top:2px'>" + TextBlock::styled(m_description.subtitle, theme.dimText) +
+                       "</div>";
+        if (!m_description.sentence.empty())
+            html += "<div style='margin-top:6px'>" + TextBlock::styled(m_description.sentence, theme.text) + "</div>";
+        return html;
+    }
+
+    QString factsHtml() {
+        const Theme& theme = document().theme();
+        m_links.clear();
+        QString rows;
+        for (const FactGroup& group : m_description.groups) {
+            rows += "<tr><td colspan=2 style='padding-top:" + QString(rows.isEmpty() ? "0" : "10") + "px'>" +
+                    TextBlock::styled(group.title, theme.text, "font-weight:600") + "</td></tr>";
+            for (const Fact& fact : group.facts) {
+                QString text = TextBlock::styled(fact.text, fact.link ? theme.accent : theme.text);
+                if (fact.link) {
+                    text = "<a style='text-decoration:none' href='link:" + QString::number(m_links.size()) + "'>" +
+                           text + "</a>";
+                    m_links.push_back(*fact.link);
+                }
+                if (!fact.note.empty())
+                    text += "&nbsp; " + TextBlock::styled(fact.note, theme.dimText, "font-size:11px");
+                rows += "<tr><td width=30% style='padding-right:8px'>" + TextBlock::styled(fact.label, theme.dimText) +
+                        "</td><td width=70%>" + text + "</td></tr>";
+            }
+        }
+        return rows.isEmpty()
+                   ? rows
+                   : "<table width=100% cellspacing=0 cellpadding=2 style='margin-left:-2px'>" + rows + "</table>";
+    }
+
+    Description m_description;
+    std::vector<Located> m_links;
+    QScrollArea* m_scroll;
+    TextBlock* m_head;
+    ValuesView* m_values;
+    TextBlock* m_facts;
+    QAction* m_follow;
+};
+
+} // namespace
+
+Panel* makeInspectorPanel(Document& document) {
+    return new InspectorPanel(document);
+}
+
+} // namespace shardscope
