@@ -25,6 +25,19 @@ Result<WorkspacePtr> guarded(const Function& function) {
     }
 }
 
+std::filesystem::path folderOf(const std::filesystem::path& file) {
+    std::error_code ignored;
+    return absolute(file.empty() ? "scenario.yaml" : file, ignored).lexically_normal().parent_path();
+}
+
+/// The comment lines at the top of a scenario, which outlive its being written anew.
+std::string headingOf(const std::string& yaml) {
+    std::size_t end = 0;
+    while (end < yaml.size() && yaml[end] == '#' && yaml.find('\n', end) != std::string::npos)
+        end = yaml.find('\n', end) + 1;
+    return yaml.substr(0, end);
+}
+
 } // namespace
 
 struct Document::Work {
@@ -34,18 +47,20 @@ struct Document::Work {
 
 class Document::Edit : public QUndoCommand {
 public:
-    Edit(Document& document, WorkspacePtr after, const QString& text)
-        : QUndoCommand(text), m_document(document), m_other(std::move(after)) {}
+    Edit(Document& document, WorkspacePtr after, Source source, const QString& text)
+        : QUndoCommand(text), m_document(document), m_other(std::move(after)), m_otherSource(std::move(source)) {}
 
     void undo() override { redo(); }
     void redo() override {
         m_document.cancel();
+        std::swap(m_otherSource, m_document.m_source);
         m_document.replace(std::exchange(m_other, m_document.m_state.workspace));
     }
 
 private:
     Document& m_document;
     WorkspacePtr m_other;
+    Source m_otherSource;
 };
 
 Document::Document(QObject* parent)
@@ -100,22 +115,45 @@ void Document::reload() {
         return;
     start([paths = m_paths](Progress& progress) { return openWorkspace(paths, {}, progress); },
           [this](WorkspacePtr workspace) {
+              Source source = sourceOf(*workspace, m_paths);
               if (m_undoStack->isClean()) {
                   m_undoStack->clear();
+                  m_source = std::move(source);
                   replace(std::move(workspace));
                   return;
               }
               // Unsaved edits stay within reach of Undo.
-              m_undoStack->push(new Edit(*this, std::move(workspace), tr("Reload")));
+              m_undoStack->push(new Edit(*this, std::move(workspace), std::move(source), "Reload"));
               m_undoStack->setClean();
           });
 }
 
+Document::Source Document::sourceOf(const Workspace& workspace, const std::vector<std::filesystem::path>& paths) {
+    if (!workspace.scenario)
+        return {};
+    std::error_code ignored;
+    const Scenario& scenario = *workspace.scenario;
+    if (const auto bytes = readFile(scenario.file); bytes && !scenario.file.empty())
+        return {scenario.file, decodeText(*bytes)};
+    const std::filesystem::path input = paths.empty() ? "." : paths.front();
+    const auto file = (is_directory(input, ignored) ? input : input.parent_path()) / "scenario.yaml";
+    return {file, writeScenario(scenario, folderOf(file))};
+}
+
 void Document::edit(const Scenario& scenario, const QString& text) {
+    run(scenario, {m_source.file, headingOf(m_source.text) + writeScenario(scenario, folderOf(m_source.file))}, text);
+}
+
+Result<void> Document::editText(const std::string& yaml) {
+    run(SS_TRY(parseScenario(yaml, m_source.file)), {m_source.file, yaml}, "Edit Scenario");
+    return {};
+}
+
+void Document::run(const Scenario& scenario, Source source, const QString& text) {
     start([scenario](Progress& progress) { return openScenario(scenario, {}, progress); },
-          [this, text](WorkspacePtr workspace) {
+          [this, source = std::move(source), text](WorkspacePtr workspace) {
               if (m_state.workspace)
-                  m_undoStack->push(new Edit(*this, std::move(workspace), text));
+                  m_undoStack->push(new Edit(*this, std::move(workspace), source, text));
               else
                   show(std::move(workspace), {});
           });
@@ -133,6 +171,7 @@ void Document::show(WorkspacePtr workspace, std::vector<std::filesystem::path> p
     const Moment cursor = workspace && workspace->recording ? openingMoment(*workspace) : 0;
     m_state = {.workspace = std::move(workspace), .cursor = cursor, .previousCursor = cursor};
     m_paths = std::move(paths);
+    m_source = m_state.workspace ? sourceOf(*m_state.workspace, m_paths) : Source();
     m_back.clear();
     m_forward.clear();
     m_undoStack->clear();
@@ -174,9 +213,12 @@ const Progress* Document::progress() const {
 Result<void> Document::saveScenario(const std::filesystem::path& file) {
     if (workspace() == nullptr || !workspace()->scenario)
         return fail("what is open has no scenario to save");
-    std::error_code ignored;
-    const std::filesystem::path folder = std::filesystem::absolute(file, ignored).parent_path();
-    SS_TRY(writeFile(file, writeScenario(*workspace()->scenario, folder)));
+    // In another folder, the text's relative paths would lead elsewhere.
+    Source saved{file, m_source.text};
+    if (folderOf(file) != folderOf(m_source.file))
+        saved.text = headingOf(m_source.text) + writeScenario(*workspace()->scenario, folderOf(file));
+    SS_TRY(writeFile(file, saved.text));
+    m_source = std::move(saved);
     m_paths = {file};
     m_undoStack->setClean();
     return {};

@@ -36,6 +36,12 @@ public:
     void reload();
     /// Runs an edited scenario in the background, as one step of the undo stack. `text` is as in "Undo <text>".
     void edit(const Scenario& scenario, const QString& text);
+    /// The same from YAML, which is kept as typed. Text that does not parse is an error at once, and changes nothing.
+    Result<void> editText(const std::string& yaml);
+    /// The scenario as YAML: the user's own text where that still says what is open. Empty if there is no scenario.
+    const std::string& scenarioText() const { return m_source.text; }
+    /// What errors in that text call it.
+    const std::filesystem::path& scenarioFile() const { return m_source.file; }
     /// Shows a workspace that is already made.
     void setWorkspace(WorkspacePtr workspace);
     void cancel();
@@ -76,9 +82,16 @@ signals:
 private:
     struct Work;
     class Edit;
+    struct Source {
+        /// Paths in the text are relative to it. It need not exist.
+        std::filesystem::path file;
+        std::string text;
+    };
     using Opener = std::function<Result<WorkspacePtr>(Progress&)>;
 
     void start(Opener opener, std::function<void(WorkspacePtr)> done);
+    static Source sourceOf(const Workspace& workspace, const std::vector<std::filesystem::path>& paths);
+    void run(const Scenario& scenario, Source source, const QString& text);
     void show(WorkspacePtr workspace, std::vector<std::filesystem::path> paths);
     /// Shows another run of the same job, with as much of the cursor and the selection as still means something.
     void replace(WorkspacePtr workspace);
@@ -90,6 +103,7 @@ private:
     QThreadPool* m_pool = nullptr;
     std::shared_ptr<Work> m_work;
     std::vector<std::filesystem::path> m_paths;
+    Source m_source;
     std::vector<Located> m_back;
     std::vector<Located> m_forward;
     bool m_stepsInAllRanks = false;
