@@ -218,9 +218,12 @@ Result<void> Document::saveScenario(const std::filesystem::path& file) {
     if (folderOf(file) != folderOf(m_source.file))
         saved.text = headingOf(m_source.text) + writeScenario(*workspace()->scenario, folderOf(file));
     SS_TRY(writeFile(file, saved.text));
+    const bool rewritten = saved.text != m_source.text;
     m_source = std::move(saved);
     m_paths = {file};
     m_undoStack->setClean();
+    if (rewritten)
+        Q_EMIT workspaceChanged();
     return {};
 }
 
