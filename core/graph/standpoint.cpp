@@ -1,0 +1,124 @@
+#include "graph/standpoint.h"
+
+#include <algorithm>
+
+namespace shardscope::graph {
+namespace {
+
+ProgramPtr programAt(const Recording& recording, std::int32_t index) {
+    return index >= 0 && index < std::ssize(recording.programs) ? recording.programs[index] : nullptr;
+}
+
+const RankSpec* specOf(const Workspace& workspace, Rank rank) {
+    const std::vector<RankSpec>* ranks = workspace.job    ? &workspace.job->ranks
+                                         : workspace.plan ? &workspace.plan->ranks
+                                                          : nullptr;
+    return ranks != nullptr && rank >= 0 && rank < std::ssize(*ranks) ? &(*ranks)[rank] : nullptr;
+}
+
+/// The phase at the cursor, or else the last one before it.
+const Phase* latestPhase(const std::vector<Phase>& phases, Moment cursor) {
+    const auto after = std::ranges::lower_bound(phases, cursor, {}, &Phase::start);
+    return after != phases.begin() ? &*(after - 1) : phases.empty() ? nullptr : &phases.front();
+}
+
+} // namespace
+
+Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cursor) {
+    Standpoint standpoint;
+    const Recording* recording = workspace.recording.get();
+    const bool ran = recording != nullptr && process >= 0 && process < std::ssize(recording->processes);
+    if (const RankSpec* spec = specOf(workspace, ran ? recording->processes[process].rank : process)) {
+        standpoint.subject = {.program = spec->main, .groups = spec->groups};
+        standpoint.subject.ranks =
+            static_cast<int>(workspace.job ? workspace.job->ranks.size() : workspace.plan->ranks.size());
+        if (workspace.job)
+            standpoint.subject.layouts = {workspace.job, &workspace.job->layouts};
+        else
+            standpoint.subject.layouts = {workspace.plan, &workspace.plan->layouts};
+    }
+    if (!ran)
+        return standpoint;
+
+    const Process& own = recording->processes[process];
+    standpoint.process = process;
+    if (const ProgramPtr main = programAt(*recording, own.program))
+        standpoint.subject.program = main;
+    if (const Phase* step = latestPhase(own.steps, cursor))
+        standpoint.step = step->step;
+    if (const Phase* part = latestPhase(own.parts, cursor); part != nullptr && part->step == standpoint.step)
+        standpoint.microBatch = part->microBatch;
+    if (const std::optional<Span> span = activityAt(*recording, process, cursor).span) {
+        const Site& site = recording->sites[span->site];
+        if (const ProgramPtr program = programAt(*recording, site.program); program && program->has(site.op)) {
+            standpoint.inStartup = program != standpoint.subject.program && standpoint.step < 0;
+            standpoint.subject.program = program;
+            standpoint.op = site.op;
+            standpoint.stuck = span->open;
+        }
+    }
+    if (standpoint.inStartup && standpoint.subject.program->op(standpoint.op).dialect == Dialect::Pir)
+        standpoint.subject.layouts = nullptr; // a PIR startup numbers its values anew
+    return standpoint;
+}
+
+std::vector<OpTiming> timingsOf(const Workspace& workspace, const Standpoint& standpoint, const OpGraph& ops) {
+    if (standpoint.process < 0)
+        return {};
+    const Recording& recording = *workspace.recording;
+    const Process& process = recording.processes[standpoint.process];
+    std::vector<Phase> windows = standpoint.microBatch >= 0 ? process.parts : process.steps;
+    std::erase_if(windows, [&](const Phase& phase) {
+        return phase.step != standpoint.step || (phase.microBatch >= 0 && phase.microBatch != standpoint.microBatch);
+    });
+    if (process.steps.empty())
+        windows.push_back({0, recording.end});
+
+    std::vector<OpTiming> timings(ops.size());
+    std::vector<bool> seen(ops.size());
+    for (const Phase& window : windows)
+        for (const LaneId lane : process.lanes)
+            forEachSpan(recording, lane, 0, window.start, std::min(window.end, recording.end), [&](const Span& span) {
+                const Site& site = recording.sites[span.site];
+                if (span.start < window.start || span.start >= window.end || !ops.program().has(site.op) ||
+                    programAt(recording, site.program) != ops.programPtr())
+                    return true;
+                const OpId op = ops.flow().positionOf(site.op);
+                seen[op] = true;
+                timings[op].done = std::min(timings[op].done, span.open ? kNever : span.end);
+                timings[op].spent += span.open ? 0 : span.end - span.start;
+                return true;
+            });
+    // An op that takes no time leaves no span. It is done when the next one of its block is.
+    std::vector<Moment> nextDone(ops.program().blocks.size(), kNever);
+    for (OpId op = ops.size() - 1; op >= 0; --op) {
+        Moment& next = nextDone[ops[op].ref.block];
+        next = timings[op].done = seen[op] ? timings[op].done : next;
+    }
+    return timings;
+}
+
+std::multimap<OpRef, std::size_t> findingsOf(const Workspace& workspace, const Standpoint& standpoint) {
+    std::multimap<OpRef, std::size_t> found;
+    const ProgramPtr& program = standpoint.subject.program;
+    if (!program)
+        return found;
+    const Rank rank = standpoint.process < 0 ? 0 : workspace.recording->processes[standpoint.process].rank;
+    std::multimap<OpRef, std::size_t> byOrigin;
+    for (std::size_t index = 0; index < workspace.findings.size(); ++index) {
+        const Place& place = workspace.findings[index].place;
+        if (!place.op.valid() || place.inStartup != standpoint.inStartup || place.rank.value_or(rank) != rank)
+            continue;
+        if (!place.rank && workspace.plan)
+            byOrigin.emplace(place.op, index);
+        else if (program->has(place.op))
+            found.emplace(place.op, index);
+    }
+    for (int block = 0; block < std::ssize(program->blocks) && !byOrigin.empty(); ++block)
+        for (int index = 0; index < std::ssize(program->blocks[block].ops); ++index)
+            for (auto [entry, end] = byOrigin.equal_range(program->op({block, index}).origin); entry != end; ++entry)
+                found.emplace(OpRef{block, index}, entry->second);
+    return found;
+}
+
+} // namespace shardscope::graph
