@@ -180,12 +180,10 @@ void GraphScene::paintBox(const Brush& brush, const graph::Box& box) const {
         for (const double offset : {6.0, 3.0})
             drawBox(painter, bounds.translated(offset, -offset * 0.75), theme.canvas, theme.tint(hue, 0.55), kRadius);
     painter.setBrush(fill);
-    painter.setPen(caption.inserted ? QPen(QBrush(outline), 1.25, Qt::CustomDashLine) : QPen(outline, 1));
-    if (caption.inserted) {
-        QPen pen = painter.pen();
+    QPen pen(outline, caption.inserted ? 1.25 : 1);
+    if (caption.inserted)
         pen.setDashPattern({3, 2.5});
-        painter.setPen(pen);
-    }
+    painter.setPen(pen);
     painter.drawRoundedRect(bounds.adjusted(0.5, 0.5, -0.5, -0.5), kRadius, kRadius);
     if (!byTime && tally.done > 0 && tally.done < 1)
         drawBox(painter,
@@ -341,12 +339,9 @@ std::vector<LegendItem> GraphScene::legend(const Theme& theme) const {
         items.push_back({"dashed: inserted", theme.canvas, theme.dimText});
     if (any([](const graph::Caption& caption) { return caption.lacksKernel; }))
         items.push_back({"? no kernel", theme.waiting});
+    const bool failed = std::ranges::any_of(m_flagged, [](const auto& flag) { return flag.second == Severity::Error; });
     if (!m_flagged.empty())
-        items.push_back(
-            {"! finding",
-             std::ranges::min(m_flagged, {}, [](const auto& flag) { return flag.second; }).second == Severity::Error
-                 ? theme.failure
-                 : theme.warning});
+        items.push_back({"! finding", failed ? theme.failure : theme.warning});
     return items;
 }
 
