@@ -171,6 +171,7 @@ const Theme& systemTheme() {
 void applyTheme(const Theme& theme, QWidget& window) {
     systemTheme();
     if (dynamic_cast<CalmStyle*>(QApplication::style()) == nullptr) {
+        QApplication::setAttribute(Qt::AA_UseStyleSheetPropagationInWidgetStyles);
         QApplication::setStyle(new CalmStyle);
         QApplication::setFont(Theme::font(12));
     }
@@ -199,6 +200,7 @@ void applyTheme(const Theme& theme, QWidget& window) {
     window.setStyleSheet({});
     QApplication::setPalette(paletteOf(theme, faint));
     window.setPalette(QApplication::palette());
+    window.setFont(QApplication::font());
     window.setStyleSheet(sheet);
 }
 
