@@ -1,0 +1,182 @@
+#include "app/command.h"
+#include "base/units.h"
+#include "io/files.h"
+#include "io/npz.h"
+#include "workspace/workspace.h"
+
+#include <cmath>
+
+namespace shardscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// JSON has no NaN, and null means unknown here.
+Json numberJson(double value) {
+    return std::isfinite(value) ? Json(value) : Json(std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+}
+
+Json nestedJson(const Tensor& tensor, std::size_t axis, std::int64_t& next) {
+    if (axis == tensor.shape().size())
+        return isFloating(tensor.dtype()) ? numberJson(tensor.at(next++)) : Json(tensor.integerAt(next++));
+    Json list = Json::array();
+    for (std::int64_t i = 0; i < tensor.shape()[axis]; ++i)
+        list.push_back(nestedJson(tensor, axis + 1, next));
+    return list;
+}
+
+/// One number stands alone, whatever its shape.
+Json tensorJson(const Tensor& tensor) {
+    std::int64_t next = 0;
+    return tensor.known() ? nestedJson(tensor.count() == 1 ? tensor.reshaped({}) : tensor, 0, next) : Json();
+}
+
+Json sumAndNorm(const Tensor& tensor) {
+    if (!tensor.known())
+        return {{"sum", nullptr}, {"norm", nullptr}};
+    double sum = 0;
+    double squares = 0;
+    for (const double element : tensor.toDoubles()) {
+        sum += element;
+        squares += element * element;
+    }
+    return {{"sum", numberJson(sum)}, {"norm", numberJson(std::sqrt(squares))}};
+}
+
+std::string_view nameOf(Fidelity fidelity) {
+    return fidelity == Fidelity::Values ? "values" : "shapes";
+}
+
+Json runJson(const Workspace& workspace) {
+    const Run& run = *workspace.run;
+    Json json = {{"outcome", nameOf(run.outcome)},
+                 {"ranks", workspace.job->ranks.size()},
+                 {"steps", workspace.job->steps},
+                 {"fidelity", nameOf(workspace.job->fidelity)},
+                 {"release", workspace.release.empty() ? Json() : Json(workspace.release)},
+                 {"step_time_us", run.stepTime == kNever ? Json() : Json(static_cast<double>(run.stepTime) / 1e3)},
+                 {"simulated_ops", run.simulatedOps},
+                 {"peak_memory_bytes", run.peakMemory < 0 ? Json() : Json(run.peakMemory)},
+                 {"fetch", Json::object()},
+                 {"parameters", Json::object()},
+                 {"assumed", Json::array()}};
+    for (const auto& [name, values] : run.fetched) {
+        Json& list = json["fetch"][name] = Json::array();
+        for (const Tensor& value : values)
+            list.push_back(tensorJson(value));
+    }
+    for (const auto& [name, value] : run.parameters)
+        json["parameters"][name] = sumAndNorm(value);
+    for (const Assumed& assumed : workspace.assumed)
+        json["assumed"].push_back({{"key", assumed.key}, {"value", assumed.value}, {"text", assumed.text}});
+    if (workspace.matchesOneDevice)
+        json["matches_one_device"] = *workspace.matchesOneDevice;
+    if (!workspace.culprits.empty() || run.outcome == Outcome::Hang)
+        json["culprits"] = workspace.culprits;
+    return json;
+}
+
+std::string fetchText(const std::vector<Tensor>& values) {
+    std::string text;
+    for (const Tensor& value : values) {
+        text += text.empty() ? "" : "  ";
+        text += !value.known()       ? std::string(kUnknownText)
+                : value.count() == 1 ? fmt::format("{:.6g}", value.at(0))
+                                     : describe(value);
+    }
+    return text.empty() ? std::string(kUnknownText) : text;
+}
+
+std::string runText(const Workspace& workspace) {
+    const Run& run = *workspace.run;
+    const Job& job = *workspace.job;
+    TextTable table;
+    table.rows = {{"outcome", std::string(nameOf(run.outcome))},
+                  {"job", fmt::format("{}, {}, {}, {}", formatCount(std::ssize(job.ranks), "rank"),
+                                      formatCount(job.steps, "step"), formatCount(run.simulatedOps, "op"),
+                                      job.fidelity == Fidelity::Values ? "with values" : "shapes only")},
+                  {"step time", run.stepTime == kNever
+                                    ? std::string(kUnknownText)
+                                    : fmt::format("{} (simulated on {})", formatTime(run.stepTime), job.cluster.name)},
+                  {"peak memory", formatBytes(run.peakMemory)}};
+    if (!workspace.release.empty())
+        table.rows.push_back({"Paddle", workspace.release});
+    if (!workspace.culprits.empty())
+        table.rows.push_back({"culprits", describeRanks(workspace.culprits)});
+    if (workspace.matchesOneDevice)
+        table.rows.push_back(
+            {"one device", *workspace.matchesOneDevice ? "gives the same values" : "gives other values"});
+    for (const auto& [name, values] : run.fetched)
+        table.rows.push_back({name, fetchText(values)});
+
+    std::string text = workspace.title + "\n" + formatTable(table, "  ");
+    if (!workspace.assumed.empty())
+        text += "\nAssumed (the scenario key that overrides it):\n";
+    for (const Assumed& assumed : workspace.assumed)
+        text += fmt::format("  {} ({})\n", assumed.text, assumed.key);
+    return workspace.findings.empty() ? text + "\nNo findings.\n" : text;
+}
+
+/// What the job saved, and its last parameters in the form that a scenario's `parameters` reads.
+Result<void> writeResults(const Run& run, const fs::path& folder) {
+    NamedTensors known;
+    for (const auto& [name, value] : run.parameters)
+        if (value.known())
+            known.emplace(name, value);
+    if (known.empty() && run.files.empty())
+        return fail(Location{folder.string()},
+                    "the run has no known parameters and saved no files, so there is nothing to write");
+    if (!known.empty())
+        SS_TRY(writeFile(folder / "parameters.npz", SS_TRY(encodeNpz(known))));
+    for (const auto& [name, bytes] : run.files) {
+        const fs::path relative = fs::path(name).lexically_normal().relative_path();
+        if (relative.empty() || *relative.begin() == "..")
+            return fail(Location{folder.string()}, "the job saves '{}', which lies outside this folder", name);
+        SS_TRY(writeFile(folder / relative, bytes));
+    }
+    return {};
+}
+
+class RunCommand final : public Command {
+public:
+    std::string name() const override { return "run"; }
+    std::string summary() const override { return "Simulate a job, and print its results and findings"; }
+    std::vector<Option> options() override {
+        return {{"input", "A scenario, a program or a folder", &m_inputs, true},
+                {"--corrected", "Run the job as designed, without Paddle's defects", &m_options.corrected},
+                {"--fidelity", "Compute every value, or track only shapes", &m_fidelity, false, {"values", "shapes"}},
+                {"--steps", "How many training steps to run", &m_steps},
+                {"--cluster", "A preset or a cluster file", &m_options.cluster},
+                {"--out", "A folder for the last parameters and what the job saved", &m_out}};
+    }
+
+    Result<Report> run(Progress& progress) override {
+        if (m_steps && (*m_steps < 1 || *m_steps > 1'000'000))
+            return fail("--steps is {}, but must be from 1 to 1,000,000", *m_steps);
+        if (m_steps)
+            m_options.steps = static_cast<int>(*m_steps);
+        if (!m_fidelity.empty())
+            m_options.fidelity = m_fidelity == "values" ? Fidelity::Values : Fidelity::Shapes;
+        const WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, m_options, progress));
+        if (!workspace->run)
+            return fail(Location{m_inputs.front()}, "this is not a job that can be simulated");
+        if (!m_out.empty())
+            SS_TRY(writeResults(*workspace->run, m_out));
+        return Report{runJson(*workspace), runText(*workspace), workspace->findings};
+    }
+
+private:
+    std::vector<std::string> m_inputs;
+    OpenOptions m_options;
+    std::string m_fidelity;
+    std::optional<std::int64_t> m_steps;
+    std::string m_out;
+};
+
+} // namespace
+
+std::unique_ptr<Command> makeRunCommand() {
+    return std::make_unique<RunCommand>();
+}
+
+} // namespace shardscope

@@ -1,0 +1,296 @@
+#include "analysis/twin.h"
+
+#include "base/units.h"
+#include "ops/evaluate.h"
+#include "sim/run_findings.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace shardscope {
+namespace {
+
+double largestMagnitude(const Tensor& tensor) {
+    double largest = 0;
+    if (tensor.known() && isFloating(tensor.dtype()))
+        tensor.visit([&](const auto& elements) {
+            for (const auto element : elements)
+                if (std::isfinite(static_cast<double>(element)))
+                    largest = std::max(largest, std::abs(static_cast<double>(element)));
+        });
+    return largest;
+}
+
+/// The relative error that honest rounding reaches in one step, by the coarsest type in the program. The 16-bit types
+/// get fewer units in the last place, since kernels sum them in float32.
+double roundingOf(const Program& program) {
+    double rounding = 0;
+    for (const Variable& variable : program.variables())
+        rounding = std::max(rounding, epsilonOf(variable.dtype) * (sizeOf(variable.dtype) == 2 ? 8 : 1024));
+    return rounding > 0 ? rounding : epsilonOf(DType::Float32) * 1024;
+}
+
+struct Difference {
+    std::string variable;
+    int step = 0;
+    std::optional<Rank> rank;
+    std::string detail;
+};
+
+/// What a value may be off by, and the elements that rounding alone decides.
+struct Allowance {
+    double bound = 0;
+    /// Known only for a parameter that has such elements: 1 where any value will do.
+    Tensor free;
+};
+
+/// "" if they agree.
+std::string differenceOf(const Tensor& got, const Tensor& expected, const Allowance& allowance) {
+    if (got.count() != expected.count())
+        return fmt::format("its shape is {}, and one device has {}", formatShape(got.shape()),
+                           formatShape(expected.shape()));
+    const std::vector<double> ours = got.toDoubles();
+    const std::vector<double> theirs = expected.toDoubles();
+    std::int64_t count = 0;
+    std::size_t first = 0;
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+        const bool close = ours[i] == theirs[i] || std::abs(ours[i] - theirs[i]) <= allowance.bound ||
+                           (std::isnan(ours[i]) && std::isnan(theirs[i]));
+        if (!close && !(allowance.free.known() && allowance.free.at(static_cast<std::int64_t>(i)) != 0) && count++ == 0)
+            first = i;
+    }
+    if (count == 0)
+        return "";
+    if (ours.size() == 1)
+        return fmt::format("it is {:.6g}, and one device has {:.6g}", ours[0], theirs[0]);
+    Shape index = stridesOf(expected.shape());
+    for (std::size_t axis = 0; axis < index.size(); ++axis)
+        index[axis] = static_cast<std::int64_t>(first) / index[axis] % expected.shape()[axis];
+    return fmt::format("{} of {} elements are off; element {} is {:.6g}, and one device has {:.6g}", formatCount(count),
+                       formatCount(expected.count()), formatShape(index), ours[first], theirs[first]);
+}
+
+class Comparer {
+public:
+    Comparer(const Job& job, const Run& run, const Run& twin)
+        : m_job(job), m_run(run), m_twin(twin), m_ours(*run.recording), m_theirs(*twin.recording),
+          m_program(*m_theirs.programs[m_theirs.processes.front().program]), m_rounding(roundingOf(m_program)) {
+        std::vector<bool> isRead(m_program.variables().size());
+        for (const Block& block : m_program.blocks)
+            for (const Op& op : block.ops)
+                for (const VarId input : op.allInputs())
+                    isRead[input] = true;
+        std::set<VarId> seen;
+        for (const Op& op : m_program.blocks.front().ops) {
+            for (const VarId output : op.allOutputs()) {
+                const Variable& variable = m_program.variable(output);
+                const bool placed = job.layouts.contains(variable.name) || job.layouts.empty();
+                if (op.role != OpRole::Forward || variable.persistable || job.pipeline || !placed ||
+                    !seen.insert(output).second)
+                    continue;
+                m_forward.push_back(variable.name);
+                if (!isRead[output] && job.fetch.empty() && op.allOutputs().size() == 1)
+                    m_outputs.push_back(variable.name);
+            }
+        }
+        for (const Block& block : m_program.blocks)
+            for (const Op& op : block.ops)
+                if (canonicalName(op).starts_with("adam"))
+                    noteAdam(op);
+    }
+
+    std::int64_t compared() const { return m_compared; }
+
+    /// Nothing if all the step's results agree.
+    std::optional<Difference> compareStep(int step) {
+        std::optional<Difference> result;
+        for (const std::string& name : m_outputs)
+            result = result ? result : compareVariable(name, step);
+        for (const std::string& name : m_job.fetch)
+            result = result ? result : compareFetch(name, step);
+        noteNoise(step);
+        for (const auto& [name, value] : m_twin.parameters)
+            result = result ? result : compareVariable(name, step);
+        for (const std::string& name : result ? m_forward : std::vector<std::string>())
+            if (auto earlier = compareVariable(name, step))
+                return earlier;
+        return result;
+    }
+
+    Place placeOf(const Difference& difference) const {
+        for (Rank rank = difference.rank.value_or(0); rank < std::ssize(m_job.ranks); ++rank) {
+            const auto version = versionAfter(m_ours, rank, difference.variable, difference.step);
+            if (!version || !version->writer)
+                continue;
+            Place place = shardscope::placeOf(m_ours, rank, *version->writer, version->written);
+            place.variable = difference.variable;
+            return place;
+        }
+        return {.rank = difference.rank, .step = difference.step, .variable = difference.variable};
+    }
+
+private:
+    /// Step -1 gives the version that the first step starts from.
+    static std::optional<ValueVersion> versionAfter(const Recording& recording, ProcessId process,
+                                                    const std::string& name, int step) {
+        for (const Phase& phase : recording.processes[process].steps)
+            if (phase.step == std::max(step, 0))
+                return recording.values->peek(process, name, step < 0 ? phase.start : phase.end);
+        return std::nullopt;
+    }
+
+    Tensor twinValue(const std::string& name, int step) const {
+        const auto version = versionAfter(m_theirs, 0, name, step);
+        return version && version->value.kind() == Value::Kind::Dense ? version->value.tensor() : Tensor();
+    }
+
+    void noteAdam(const Op& op) {
+        const auto operand = [&](std::string_view slot, std::size_t position) {
+            const std::span<const VarId> found = op.dialect == Dialect::Desc   ? op.input(slot)
+                                                 : position < op.inputs.size() ? op.inputs[position].variables
+                                                                               : std::span<const VarId>();
+            return found.empty() ? std::string() : m_program.variable(found.front()).name;
+        };
+        m_adamMoments[operand("Param", 0)] = operand("Moment2", 4);
+    }
+
+    /// Adam divides a gradient by its own size, so where the true gradient is zero it turns rounding into whole steps.
+    void noteNoise(int step) {
+        double largest = 0;
+        for (const auto& [parameter, moment] : m_adamMoments)
+            largest = std::max(largest, largestMagnitude(twinValue(moment, step)));
+        for (const auto& [parameter, moment] : m_adamMoments) {
+            const Tensor squares = twinValue(moment, step);
+            if (!squares.known())
+                continue;
+            std::vector<double> free = squares.toDoubles();
+            const Tensor& before = m_noise[parameter];
+            for (std::size_t i = 0; i < free.size(); ++i)
+                free[i] = free[i] <= largest * m_rounding * m_rounding ||
+                          (before.known() && before.at(static_cast<std::int64_t>(i)) != 0);
+            m_noise[parameter] = Tensor::of(DType::Bool, squares.shape(), std::move(free));
+        }
+    }
+
+    /// Rounding scales with the operands, not with the result, which may be a small difference of large terms. A
+    /// parameter's scales with its update, which is far smaller than itself.
+    Allowance allowanceFor(const std::string& name, const Tensor& expected, int step) const {
+        const double rounding = m_rounding * (step + 1);
+        double scale = largestMagnitude(expected);
+        if (m_twin.parameters.contains(name)) {
+            const Tensor start = twinValue(name, -1);
+            double update = 0;
+            for (std::int64_t i = 0; start.known() && i < std::min(start.count(), expected.count()); ++i)
+                update = std::max(update, std::abs(expected.at(i) - start.at(i)));
+            const auto noise = m_noise.find(name);
+            const bool isAdam = noise != m_noise.end() && noise->second.count() == expected.count();
+            return {8 * (step + 1) * epsilonOf(expected.dtype()) * scale +
+                        (8 * rounding + (isAdam ? 0.02 : 0)) * update + rounding * 1e-4,
+                    isAdam ? noise->second.reshaped(expected.shape()) : Tensor()};
+        }
+        if (const auto version = versionAfter(m_theirs, 0, name, step); version && version->writer)
+            if (const Site& site = m_theirs.sites[*version->writer];
+                m_theirs.programs[site.program].get() == &m_program)
+                for (const VarId input : m_program.op(site.op).allInputs())
+                    scale = std::max(scale, largestMagnitude(twinValue(m_program.variable(input).name, step)));
+        return {isFloating(expected.dtype()) ? rounding * scale : 0};
+    }
+
+    std::optional<Difference> compareFetch(const std::string& name, int step) {
+        const auto valueOf = [&](const Run& run) {
+            const auto found = run.fetched.find(name);
+            return found != run.fetched.end() && step < std::ssize(found->second) ? found->second[step] : Tensor();
+        };
+        const Tensor got = valueOf(m_run);
+        const Tensor expected = valueOf(m_twin);
+        // The mean of micro-batches' activations has no counterpart in a whole batch.
+        if (!got.known() || !expected.known() || (m_job.pipeline && got.count() != expected.count()))
+            return std::nullopt;
+        ++m_compared;
+        std::string detail = differenceOf(got, expected, allowanceFor(name, expected, step));
+        return detail.empty() ? std::nullopt : std::optional(Difference{name, step, std::nullopt, std::move(detail)});
+    }
+
+    std::optional<Difference> compareVariable(const std::string& name, int step) {
+        const Tensor expected = twinValue(name, step);
+        if (!expected.known() || expected.count() == 0)
+            return std::nullopt;
+        const auto pieceOf = [&](Rank rank) -> std::optional<Tensor> {
+            const auto version = rank < std::ssize(m_job.ranks) ? versionAfter(m_ours, rank, name, step) : std::nullopt;
+            return version && version->value.tensor().known() ? std::optional(version->value.tensor()) : std::nullopt;
+        };
+        const Allowance allowance = allowanceFor(name, expected, step);
+        const auto found = m_job.layouts.find(name);
+        const Layout* layout = found == m_job.layouts.end() ? nullptr : &found->second;
+        if (layout != nullptr && layout->hasPartial()) {
+            const Result<Tensor> whole = assemble(*layout, pieceOf);
+            m_compared += whole ? 1 : 0;
+            std::string detail = whole ? differenceOf(*whole, expected, allowance) : "";
+            return detail.empty() ? std::nullopt : std::optional(Difference{name, step, {}, std::move(detail)});
+        }
+        // Each replica is checked, since they can drift apart.
+        for (Rank rank = 0; rank < std::ssize(m_job.ranks); ++rank) {
+            const auto piece = layout == nullptr || layout->mesh.contains(rank) ? pieceOf(rank) : std::nullopt;
+            if (!piece || (layout == nullptr && piece->count() != expected.count()))
+                continue;
+            ++m_compared;
+            const auto own = [&](const Tensor& whole) {
+                return layout == nullptr ? whole : distribute(whole, *layout, rank);
+            };
+            if (std::string detail = differenceOf(*piece, own(expected), {allowance.bound, own(allowance.free)});
+                !detail.empty())
+                return Difference{name, step, rank, std::move(detail)};
+        }
+        return std::nullopt;
+    }
+
+    const Job& m_job;
+    const Run& m_run;
+    const Run& m_twin;
+    const Recording& m_ours;
+    const Recording& m_theirs;
+    const Program& m_program;
+    double m_rounding;
+    /// In the twin's order.
+    std::vector<std::string> m_forward;
+    std::vector<std::string> m_outputs;
+    /// By parameter.
+    std::map<std::string, std::string> m_adamMoments;
+    std::map<std::string, Tensor> m_noise;
+    std::int64_t m_compared = 0;
+};
+
+} // namespace
+
+TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin) {
+    if (twin.outcome != Outcome::Finished) {
+        Finding finding{Severity::Warning, "twin_did_not_finish",
+                        "The one-device run did not finish, so the values are not compared with it."};
+        if (!twin.findings.empty())
+            finding.evidence.push_back(twin.findings.front().message);
+        return {std::nullopt, {finding}};
+    }
+    Comparer comparer(job, run, twin);
+    for (int step = 0; step < job.steps; ++step) {
+        const std::optional<Difference> difference = comparer.compareStep(step);
+        if (!difference)
+            continue;
+        return {false,
+                {{.severity = Severity::Error,
+                  .code = "differs_from_one_device",
+                  .message = fmt::format(
+                      "'{}' differs from one device in step {}{}: {}.", difference->variable, step + 1,
+                      difference->rank ? fmt::format(" on rank {}", *difference->rank) : "", difference->detail),
+                  .evidence = {"It is the first forward value or parameter that is off by more than rounding."},
+                  .fix = "Look at what the ranks reduce, scale or leave partial just before this value.",
+                  .place = comparer.placeOf(*difference)}}};
+    }
+    if (comparer.compared() > 0)
+        return {true, {}};
+    return {std::nullopt,
+            {{Severity::Info, "nothing_to_compare",
+              "No result has known values both on the ranks and on one device, so none is compared."}}};
+}
+
+} // namespace shardscope

@@ -1,0 +1,69 @@
+#include "sim/tape.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+class TapeScript final : public Script {
+public:
+    explicit TapeScript(std::shared_ptr<const Tape> tape) : m_tape(std::move(tape)) {}
+
+    const Action& next(Moment) override { return (*m_tape)[std::min(m_position++, m_tape->size() - 1)]; }
+    bool wantsOutputs() const override { return false; }
+    void deliver(const Completion&) override {}
+    std::size_t expectedRows() const override {
+        return std::ranges::count_if(
+            *m_tape, [](const Action& action) { return action.kind <= Action::Kind::Await && !action.async; });
+    }
+    std::unique_ptr<Script> clone() const override { return std::make_unique<TapeScript>(*this); }
+
+private:
+    std::shared_ptr<const Tape> m_tape;
+    std::size_t m_position = 0;
+};
+
+} // namespace
+
+std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& setting, Recording& recording,
+                                       const Progress& progress) {
+    Tape tape;
+    std::vector<OpRun> runs;
+    // All versions get one time, so the history keeps only the last shape of each variable.
+    while (tape.empty() || tape.back().kind != Action::Kind::Finish) {
+        const Action action = script.next(0);
+        if (action.kind == Action::Kind::Fault || progress.stopRequested())
+            return nullptr;
+        if (action.kind == Action::Kind::Call) {
+            if (action.comm->kind == CommKind::Recv && !action.tensor->sized())
+                return nullptr;
+            script.deliver({.ticket = action.ticket});
+        }
+        if (action.kind != Action::Kind::Compute) {
+            tape.push_back(action);
+            continue;
+        }
+        if (tape.empty() || tape.back().kind != Action::Kind::Compute) {
+            const auto index = static_cast<std::uint32_t>(recording.runs.size() + runs.size());
+            tape.push_back({.kind = Action::Kind::Compute, .site = setting.runSite, .run = index});
+            runs.emplace_back();
+        }
+        Action& whole = tape.back();
+        whole.duration += action.duration;
+        whole.memory = std::max(whole.memory, action.memory);
+        runs.back().sites.push_back(action.site);
+        runs.back().ends.push_back(whole.duration);
+    }
+    // One sample of memory for each run is enough: a call's own would double the size of the counter.
+    for (std::size_t i = 1; i < tape.size(); ++i)
+        if (tape[i].kind == Action::Kind::Call && tape[i - 1].kind == Action::Kind::Compute)
+            tape[i - 1].memory = std::max(tape[i - 1].memory, std::exchange(tape[i].memory, kUnknownBytes));
+    std::ranges::move(runs, std::back_inserter(recording.runs));
+    return std::make_shared<const Tape>(std::move(tape));
+}
+
+std::unique_ptr<Script> replayTape(std::shared_ptr<const Tape> tape) {
+    return std::make_unique<TapeScript>(std::move(tape));
+}
+
+} // namespace shardscope

@@ -1,0 +1,186 @@
+#include "workspace/workspace.h"
+
+#include "analysis/hang.h"
+#include "analysis/reshard_findings.h"
+#include "analysis/twin.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "workspace/bare_inputs.h"
+#include "workspace/job_builder.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Values keeps every version, which is about a third of what the ops read and write. These keep it to seconds.
+constexpr Bytes kMostBytesByDefault = Bytes{3} << 30;
+constexpr double kMostFlopsByDefault = 3e10;
+constexpr Bytes kMostBytesOnRequest = Bytes{32} << 30;
+
+void append(auto& list, auto more) {
+    std::ranges::move(more, std::back_inserter(list));
+}
+
+/// Runs in Shapes first, which is cheap and tells exactly what Values would cost.
+Result<Run> runAtBestFidelity(Job& job, std::optional<Fidelity> wanted, std::vector<Assumed>& assumed,
+                              Progress& progress) {
+    progress.begin(fmt::format("Simulating {}", formatCount(std::ssize(job.ranks), "rank")));
+    job.fidelity = Fidelity::Shapes;
+    Run shapes = SS_TRY(simulate(job, progress));
+    const Bytes held = std::min(shapes.peakMemory, 2 * kMostBytesOnRequest) * std::ssize(job.ranks);
+    const Bytes bytes = std::max(shapes.totalWork.bytes, 2 * held);
+    const std::string cost = fmt::format("{} and {:.3g} GFLOP", formatBytes(bytes), shapes.totalWork.flops / 1e9);
+    if (wanted == Fidelity::Values && bytes > kMostBytesOnRequest)
+        return fail("computing every value would take {}, past the limit of {}; use 'fidelity: shapes' or a smaller "
+                    "batch",
+                    cost, formatBytes(kMostBytesOnRequest));
+    if (wanted == Fidelity::Shapes)
+        return shapes;
+    if (!wanted && shapes.knownStateCount == 0 && !shapes.unknownState.empty()) {
+        assumed.push_back({"parameters", "unknown",
+                           "Neither a startup program nor a file gives the parameters, so only shapes are tracked."});
+        return shapes;
+    }
+    if (!wanted && (bytes > kMostBytesByDefault || shapes.totalWork.flops > kMostFlopsByDefault)) {
+        assumed.push_back({"fidelity", "shapes",
+                           fmt::format("Computing every value would take {}, so only shapes are tracked.", cost)});
+        return shapes;
+    }
+    job.fidelity = Fidelity::Values;
+    progress.begin(fmt::format("Computing the values of {}", formatCount(std::ssize(job.ranks), "rank")));
+    return simulate(job, progress);
+}
+
+/// After `dist.to_static` the startup fills parameters with zeros, and the real values stay in the eager layer.
+bool startsFromZeros(const Job& job, const Run& run) {
+    const Recording& recording = *run.recording;
+    const auto first = std::ranges::find(recording.processes.front().steps, 0, &Phase::step);
+    if (!job.parameters.empty() || first == recording.processes.front().steps.end())
+        return false;
+    bool any = false;
+    for (const auto& [name, last] : run.parameters) {
+        const auto version = recording.values->peek(0, name, first->start);
+        if (!version || !version->value.tensor().known())
+            continue;
+        any = true;
+        if (std::ranges::any_of(version->value.tensor().toDoubles(), [](double x) { return x != 0; }))
+            return false;
+    }
+    return any;
+}
+
+std::vector<Finding> stateFindings(const Job& job, const Run& run) {
+    std::vector<Finding> findings;
+    if (job.fidelity == Fidelity::Shapes || job.ranks.empty())
+        return findings;
+    if (!run.unknownState.empty())
+        findings.push_back(
+            {.severity = Severity::Warning,
+             .code = "unknown_state",
+             .message = fmt::format("Nothing gives a value to {}, so what follows from there is unknown.",
+                                    listInWords(run.unknownState, 3)),
+             .fix = "Name a 'startup' program, or a 'parameters' file that has them.",
+             .place = {.variable = run.unknownState.front()}});
+    if (startsFromZeros(job, run))
+        findings.push_back({.severity = Severity::Warning,
+                            .code = "zero_parameters",
+                            .message = "Every parameter starts at zero, as in a startup that dist.to_static saved.",
+                            .fix = "Give the real values in a 'parameters' file."});
+    return findings;
+}
+
+Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
+    progress.begin("Running the same job on one device");
+    const auto batch = std::ranges::find(workspace.run->assumed, "assume.batch_size", &Assumed::key);
+    if (batch != workspace.run->assumed.end())
+        twin.assume.batchSize = parseInteger(batch->value);
+    twin.fidelity = Fidelity::Values;
+    workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
+    TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
+    workspace.matchesOneDevice = comparison.matches;
+    append(workspace.findings, std::move(comparison.findings));
+    return {};
+}
+
+Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache& programs, Progress& progress) {
+    const Scenario& scenario = *workspace.scenario;
+    BuiltJob built = SS_TRY(buildJob(scenario, options, programs, progress));
+    const auto job = std::make_shared<Job>(std::move(built.job));
+    workspace.job = job;
+    workspace.plan = built.plan;
+    workspace.release = built.plan ? built.plan->release : scenario.release;
+    workspace.meshes = std::move(built.meshes);
+    workspace.layouts = job->layouts;
+    append(workspace.assumed, std::move(built.assumed));
+    if (built.plan) {
+        workspace.findings = built.plan->findings;
+        append(workspace.findings, avoidableTraffic(*built.plan, job->cluster));
+    }
+    if (options.planOnly)
+        return {};
+
+    const auto wanted = options.fidelity ? options.fidelity : scenario.fidelity;
+    workspace.run = std::make_shared<const Run>(SS_TRY(runAtBestFidelity(*job, wanted, workspace.assumed, progress)));
+    const Run& run = *workspace.run;
+    workspace.recording = run.recording;
+    workspace.culprits = culpritRanks(*run.recording);
+    append(workspace.assumed, run.assumed);
+    append(workspace.findings, run.findings);
+    append(workspace.findings, diagnoseHang(*run.recording));
+    append(workspace.findings, stateFindings(*job, run));
+    const bool ranToEnd = run.outcome == Outcome::Finished;
+    if (built.twin && job->fidelity == Fidelity::Values && ranToEnd)
+        SS_TRY(runTwin(std::move(*built.twin), workspace, progress));
+    return {};
+}
+
+std::string titleOf(const Workspace& workspace) {
+    if (!workspace.scenario->title.empty() || workspace.paths.empty())
+        return workspace.scenario->title;
+    std::error_code error;
+    fs::path path = fs::weakly_canonical(workspace.paths.front(), error);
+    if (path.stem() == "scenario" || !path.has_filename())
+        path = path.parent_path();
+    return path.filename() == "ranks" ? (path.parent_path().filename() / "ranks").string() : path.filename().string();
+}
+
+Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, ProgramCache& programs,
+                            Progress& progress) {
+    workspace.title = titleOf(workspace);
+    if (Result<void> filled = fill(workspace, options, programs, progress); !filled) {
+        const Scenario& scenario = *workspace.scenario;
+        if (filled.error().cancelled())
+            return cancelled();
+        if (filled.error().code == "unknown_fetch" && scenario.keys.contains("fetch"))
+            return failAt(scenario.keys.at("fetch"), filled.error());
+        return failAt({workspace.paths.empty() ? "" : workspace.paths.front().string()}, filled.error());
+    }
+    sortBySeverity(workspace.findings);
+    return std::make_shared<const Workspace>(std::move(workspace));
+}
+
+} // namespace
+
+Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
+    ProgramCache programs(progress);
+    Workspace workspace{.paths = paths};
+    workspace.scenario = SS_TRY(scenarioOf(paths, programs, workspace.assumed));
+    return finish(std::move(workspace), options, programs, progress);
+}
+
+Result<WorkspacePtr> openScenario(const Scenario& scenario, const OpenOptions& options, Progress& progress) {
+    ProgramCache programs(progress);
+    Workspace workspace{.scenario = scenario};
+    if (!scenario.file.empty())
+        workspace.paths = {scenario.file};
+    else if (scenario.program && !scenario.program->file.empty())
+        workspace.paths = {scenario.program->file};
+    else if (!scenario.ranks.empty() && !scenario.ranks.front().program.file.empty())
+        workspace.paths = {scenario.ranks.front().program.file.parent_path()};
+    return finish(std::move(workspace), options, programs, progress);
+}
+
+} // namespace shardscope
