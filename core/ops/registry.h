@@ -97,6 +97,10 @@ std::span<const VarId> outputsOf(const Op& op, std::string_view port);
 VarId inputOf(const Op& op, std::string_view port);
 VarId outputOf(const Op& op, std::string_view port);
 
+/// Whether the op changes a part of an output that it does not list as an input, as `write_to_array` does. `evaluate`
+/// then takes that output's present value after the inputs.
+bool updatesItsOutput(const Op& op);
+
 /// The op that writes a variable, or null.
 using ProducerLookup = std::function<const Op*(VarId)>;
 
