@@ -1,6 +1,7 @@
 #include "ui/document/cursor.h"
 
 #include "base/units.h"
+#include "ui/scene/rank_values.h"
 
 #include <algorithm>
 
@@ -19,7 +20,7 @@ ProcessId processAtCursor(const ViewState& state) {
     ProcessId latest = 0;
     Moment latestEnd = -1;
     for (ProcessId process = 0; process < std::ssize(processes) && latestEnd < state.cursor; ++process) {
-        const Moment end = nextStop(*recording, {&process, 1}, state.cursor + 1, StepUnit::Op, Direction::Backwards);
+        const Moment end = latestOpEnd(*recording, process, state.cursor);
         if (end > latestEnd) {
             latest = process;
             latestEnd = end;

@@ -134,6 +134,18 @@ bool RankValue::changedAt(std::int64_t index) const {
     return was != is && !(std::isnan(was) && std::isnan(is));
 }
 
+Moment latestOpEnd(const Recording& recording, ProcessId process, Moment moment) {
+    Moment latest = 0;
+    for (const LaneId lane : recording.processes[process].lanes) {
+        std::optional<Span> span = latestSpan(recording, lane, 0, moment);
+        if (span && (span->open || span->end > moment))
+            span = latestSpan(recording, lane, 0, span->start);
+        if (span)
+            latest = std::max(latest, span->end);
+    }
+    return latest;
+}
+
 const Layout* findLayout(const Workspace& workspace, const std::string& variable, ProcessId process) {
     const Variable* own = workspace.recording ? variableOn(*workspace.recording, process, variable) : nullptr;
     if (own != nullptr && own->layout && !own->layout->mesh.empty())
@@ -170,8 +182,7 @@ RankValues gatherValues(const ViewState& state, const std::string& variable, Pro
         RankValue one{.process = process,
                       .name = recording->processes[process].name,
                       .version = recording->values->peek(process, variable, state.cursor)};
-        const Moment lastEnd =
-            nextStop(*recording, {&process, 1}, state.cursor + 1, StepUnit::Op, Direction::Backwards);
+        const Moment lastEnd = latestOpEnd(*recording, process, state.cursor);
         one.justChanged = one.version && one.version->writer && one.version->written >= lastEnd;
         if (const Tensor* now = one.elements()) {
             one.statistics = statisticsOf(*now, earlier);

@@ -53,6 +53,9 @@ struct RankValues {
 RankValues gatherValues(const ViewState& state, const std::string& variable, ProcessId focus,
                         const RankValues* earlier = nullptr);
 
+/// When the process last finished an op, at or before `moment`; 0 if it has finished none.
+Moment latestOpEnd(const Recording& recording, ProcessId process, Moment moment);
+
 /// The variable's layout on this process, or else in the job. Null if it has none.
 const Layout* findLayout(const Workspace& workspace, const std::string& variable, ProcessId process);
 
