@@ -135,9 +135,9 @@ const Definition* lookUp(const Index& index, std::string_view name) {
 const Registry& Registry::instance() {
     static const Registry registry = [] {
         Registry built;
-        for (const auto family :
-             {addActivations, addArithmetic, addJoins, addLookups, addLosses, addMatmuls, addNormalizations,
-              addOptimizers, addPlumbing, addReductions, addReshapes, addSlices, addSources})
+        for (const auto family : {addActivations, addArithmetic, addConvolutions, addJoins, addLookups, addLosses,
+                                  addMatmuls, addNormalizations, addOptimizers, addPlumbing, addPooling, addReductions,
+                                  addReshapes, addSequences, addSlices, addSources})
             family(built);
         return built;
     }();
