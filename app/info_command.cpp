@@ -4,6 +4,7 @@
 #include "io/npz.h"
 #include "io/program_reader.h"
 #include "io/recognise.h"
+#include "ops/evaluate.h"
 
 #include <algorithm>
 #include <map>
@@ -46,11 +47,14 @@ std::string summaryOf(const Program& program) {
 
 void describeOps(const Program& program, Report& report) {
     std::map<std::string, std::int64_t> counts;
+    std::set<std::string> withoutKernel;
     for (const Block& block : program.blocks)
         for (const Op& op : block.ops)
-            ++counts[op.type];
+            if (++counts[op.type] == 1 && supportOf(op) != OpSupport::Kernel)
+                withoutKernel.insert(op.type);
     report.json["op_types"] = counts.size();
     report.json["op_counts"] = counts;
+    report.json["op_types_without_kernel"] = withoutKernel;
 
     std::vector<std::pair<std::string, std::int64_t>> commonest(counts.begin(), counts.end());
     std::ranges::stable_sort(commonest, std::greater(), &std::pair<std::string, std::int64_t>::second);
@@ -60,6 +64,8 @@ void describeOps(const Program& program, Report& report) {
         shown.push_back(fmt::format("{} {}", formatCount(count), type));
     addLine(report, "op types", formatCount(std::ssize(counts)));
     addLine(report, "commonest", listInWords(shown, 5));
+    const std::vector<std::string> lacking(withoutKernel.begin(), withoutKernel.end());
+    addLine(report, "shapes only", join(lacking, ", "));
 }
 
 void describeVariables(const Program& program, Report& report) {

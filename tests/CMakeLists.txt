@@ -1,6 +1,6 @@
 # One executable holds every Qt Test class, to keep the build short. CTest runs it once for each folder.
 file(GLOB entries CONFIGURE_DEPENDS LIST_DIRECTORIES true "${CMAKE_CURRENT_SOURCE_DIR}/*")
-list(FILTER entries EXCLUDE REGEX "/(bench|CMakeLists.txt)$")
+list(FILTER entries EXCLUDE REGEX "/(bench|CMakeLists.txt|conform.cmake)$")
 shardscope_sources(sources ${entries})
 add_executable(shardscope_tests ${sources})
 set_target_properties(shardscope_tests PROPERTIES AUTOMOC ON)
@@ -15,6 +15,8 @@ foreach(entry IN LISTS entries)
         add_test(NAME ${folder} COMMAND shardscope_tests ${folder})
     endif()
 endforeach()
+
+include(conform.cmake)
 
 shardscope_sources(bench_sources "${CMAKE_CURRENT_SOURCE_DIR}/bench")
 if(bench_sources)

@@ -1,5 +1,7 @@
 #include "sim/executable.h"
 
+#include "ops/registry.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -24,6 +26,7 @@ Instruction instructionFor(const Op& op, OpRef ref) {
             instruction.aliases.push_back({comm->output, comm->input, true});
     } else if (instruction.control == Control::None) {
         instruction.aliases = aliasesOf(op);
+        instruction.updatesOutput = updatesItsOutput(op) && !instruction.outputs.empty();
         for (const VarId unread : shapeOnlyInputsOf(op))
             if (const auto found = std::ranges::find(instruction.reads, unread); found != instruction.reads.end())
                 instruction.reads.erase(found);

@@ -18,6 +18,8 @@ struct Instruction {
     std::optional<CommOp> comm;
     /// It only sets up communicators or orders streams.
     bool setUp = false;
+    /// It changes part of its output, whose present value it needs: `write_to_array`.
+    bool updatesOutput = false;
     /// Names the ring whose side stream it waits for.
     std::optional<CommOp> waitsFor;
     std::vector<VarId> inputs;

@@ -86,14 +86,19 @@ void JobInputs::settleSizes() {
     // The batch must divide evenly over every split of axis 0, and then into micro-batches.
     std::int64_t parts = microBatches();
     std::optional<std::int64_t> batch = m_job->assume.batchSize;
+    std::set<std::int64_t> splits;
     for (const Variable* variable : m_feedVariables) {
-        if (const Layout* layout = layoutOf(*variable))
-            parts = std::lcm(parts, layout->wholeShape({1}).front() * microBatches());
+        const Layout* layout = layoutOf(*variable);
+        const std::int64_t split = layout == nullptr ? 1 : layout->wholeShape({1}).front();
+        parts = std::lcm(parts, split * microBatches());
+        if (split > 1 || (variable->shape && !variable->shape->empty() && variable->shape->front() != 1))
+            splits.insert(split);
         const auto given = m_job->feeds.find(variable->name);
         if (!batch && given != m_job->feeds.end() && variable->shape && !variable->shape->empty() &&
             variable->shape->front() < 0 && given->second.shape().size() >= variable->shape->size())
             batch = given->second.shape()[hasStepAxis(given->second, *variable) ? 1 : 0];
     }
+    m_splitsAgree = splits.size() < 2 || microBatches() == 1;
     m_batchSize = batch.value_or((kDefaultBatch + parts - 1) / parts * parts);
 
     std::vector<std::string> seeded;
@@ -215,11 +220,17 @@ Tensor JobInputs::wholeFeed(const Variable& variable, int step) const {
 }
 
 Tensor JobInputs::feed(const Variable& variable, Rank rank, int step, int microBatch) const {
-    Tensor piece = localPiece(wholeFeed(variable, step), variable, rank);
+    Tensor whole = wholeFeed(variable, step);
+    // Paddle cuts each rank's piece into micro-batches. Feeds that are split in different ways would then pair the
+    // wrong rows, so there the whole batch is cut first.
+    const bool cutsFirst = !m_splitsAgree && whole.sized() && !whole.shape().empty() && whole.shape().front() > 1;
+    if (const std::int64_t rows = cutsFirst ? whole.shape().front() / microBatches() : 0; rows > 0)
+        whole = slice(whole, 0, {microBatch * rows, (microBatch + 1) * rows});
+    Tensor piece = localPiece(whole, variable, rank);
     if (piece.shape().empty() || !piece.sized())
         return piece;
     // A feed that is already as large as one micro-batch declares, such as a mask, has no batch axis to cut.
-    if (!(variable.shape && piece.shape() == *variable.shape)) {
+    if (!cutsFirst && !(variable.shape && piece.shape() == *variable.shape)) {
         const std::int64_t rows = piece.shape().front() / microBatches();
         piece = slice(piece, 0, {microBatch * rows, (microBatch + 1) * rows});
     }

@@ -51,6 +51,7 @@ private:
     std::vector<const Variable*> m_feedVariables;
     std::set<std::string, std::less<>> m_computed;
     std::int64_t m_batchSize = 1;
+    bool m_splitsAgree = true;
     std::vector<Assumed> m_assumed;
 };
 

@@ -109,6 +109,8 @@ Result<Work> Interpreter::compute(const Instruction& instruction) {
     inputs.reserve(instruction.inputs.size());
     for (const VarId input : instruction.inputs)
         inputs.push_back(m_store.read(input));
+    if (instruction.updatesOutput)
+        inputs.push_back(m_store.read(instruction.outputs.front()));
     Evaluation result = SS_TRY(evaluate(*m_executable->program, *instruction.op, inputs, m_options));
 
     for (std::size_t i = 0; i < std::min(instruction.outputs.size(), result.outputs.size()); ++i) {

@@ -15,7 +15,7 @@ private slots:
         QCOMPARE(result.exitCode, 0);
         std::erase_if(result.out, [](char c) { return c == ' ' || c == '\n'; });
         VERIFY_CONTAINS(result.out, R"("version":2006002,"blocks":2,"ops":3,"op_types":3)");
-        VERIFY_CONTAINS(result.out, R"("variables":4)");
+        VERIFY_CONTAINS(result.out, R"("op_types_without_kernel":["my_op"],"variables":4)");
     }
 
     void listsAFolderDespiteABadFile() {
