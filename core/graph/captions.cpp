@@ -21,6 +21,23 @@ const Layout* layoutOf(const Subject& subject, const Variable& variable) {
     return found == subject.layouts->end() ? nullptr : &found->second;
 }
 
+/// The buffer of a `coalesce_tensor` is declared empty, and is as long as its slices together.
+std::optional<Shape> shapeOf(const Program& program, const Variable& variable) {
+    if (variable.shape != Shape{0} && variable.name.find("Fused") == std::string::npos)
+        return variable.shape;
+    for (const Op& op : program.blocks[0].ops)
+        if (const auto fused = op.output("FusedOutput");
+            fused.size() == 1 && program.variable(fused[0]).name == variable.name) {
+            std::int64_t length = 0;
+            for (const VarId slice : op.input("Input")) {
+                const std::int64_t count = elementCount(program.variable(slice).shape.value_or(Shape{-1}));
+                length = length < 0 || count < 0 ? -1 : length + count;
+            }
+            return Shape{length};
+        }
+    return variable.shape;
+}
+
 Bytes bytesOf(const std::optional<Shape>& shape, DType dtype) {
     const std::int64_t count = shape ? elementCount(*shape) : -1;
     return count < 0 || dtype == DType::Unknown ? kUnknownBytes : count * sizeOf(dtype);
@@ -33,7 +50,7 @@ Bytes bytesOf(const Program& program, const CommOp& comm) {
         return kUnknownBytes;
     const Variable& variable = program.variable(id);
     const Bytes bytes =
-        bytesOf(comm.kind == CommKind::Recv && comm.shape ? comm.shape : variable.shape, variable.dtype);
+        bytesOf(comm.kind == CommKind::Recv && comm.shape ? comm.shape : shapeOf(program, variable), variable.dtype);
     return bytes < 0 ? kUnknownBytes : bytes / std::max(comm.parts, 1);
 }
 
@@ -113,7 +130,8 @@ void listTensors(std::vector<std::string>& lines, const Subject& subject, std::s
 
 TensorCaption captionOf(const Subject& subject, const Variable& variable) {
     const Layout* layout = layoutOf(subject, variable);
-    return {variable.name, variable.shape ? formatShape(*variable.shape) : "", layout ? layout->placementsText() : ""};
+    const std::optional<Shape> shape = shapeOf(*subject.program, variable);
+    return {variable.name, shape ? formatShape(*shape) : "", layout ? layout->placementsText() : ""};
 }
 
 Caption captionOf(const Subject& subject, const Nesting& nesting, NodeId id) {
@@ -184,7 +202,7 @@ std::string describeVersion(const Subject& subject, const OpGraph& ops, VersionI
     const Version& version = ops.flow().version(id);
     const Variable& variable = ops.variableOf(id);
     std::vector<std::string> lines = {lineOf(subject, variable)};
-    if (const Bytes bytes = bytesOf(variable.shape, variable.dtype); bytes >= 0)
+    if (const Bytes bytes = bytesOf(shapeOf(ops.program(), variable), variable.dtype); bytes >= 0)
         lines.push_back(fmt::format("{} ({})", formatBytes(bytes), formatCount(bytes, "byte")));
     if (const Layout* layout = layoutOf(subject, variable))
         lines.insert(lines.end(), {layout->text(), variable.layoutReason});

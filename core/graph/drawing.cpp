@@ -68,6 +68,37 @@ bool carries(const TensorLabel& label, VersionId version) {
     return std::ranges::find(label.versions, version) != label.versions.end();
 }
 
+/// Graphviz does not know where on a box an edge starts, so a box's labels are put in the order of their readers.
+void untangle(Piece& piece, const Rect& place, int index, const std::vector<Link>& links,
+              std::vector<std::vector<Point>>& routes) {
+    std::vector<TensorLabel>& labels = piece.parts.tensors;
+    if (piece.outlets.size() < 2)
+        return;
+    std::vector<std::vector<std::size_t>> leaving(labels.size());
+    std::multimap<double, std::size_t> byReader;
+    for (std::size_t label = 0; label < labels.size(); ++label) {
+        double reader = -std::numeric_limits<double>::infinity();
+        for (std::size_t link = 0; link < links.size(); ++link)
+            if (links[link].from == index && links[link].fromX == labels[label].rect.middle()) {
+                leaving[label].push_back(link);
+                reader = routes[link][2].x;
+            }
+        byReader.emplace(reader, label);
+    }
+    double left = labels.front().rect.x;
+    for (const auto& [reader, label] : byReader) {
+        labels[label].rect.x = std::exchange(left, left + labels[label].rect.width + 2 * kSpace);
+        const double x = labels[label].rect.middle();
+        for (Point& point : piece.parts.edges[label].route)
+            point.x = x;
+        for (const std::size_t link : leaving[label]) {
+            if (routes[link][1].x == routes[link][0].x)
+                routes[link][1].x = place.x + x;
+            routes[link][0].x = place.x + x;
+        }
+    }
+}
+
 class Drawer {
 public:
     Drawer(const Drawing& request, const Measure& measure, LayoutProcess& process, const std::stop_token& stop)
@@ -92,7 +123,7 @@ public:
         for (const Wire& wire : wires)
             if (wire.from >= 0 && linked.insert({wire.from, wire.to}).second)
                 links.push_back({wire.from, wire.to});
-        const double aspect = group == kRoot ? 1.8 : m_nesting[group].kind == NodeKind::Phase ? 1.15 : 1.0;
+        const double aspect = group == kRoot ? 1.8 : m_nesting[group].kind == NodeKind::Phase ? 0.85 : 1.15;
         std::vector<Cell> cells = assignCells(rects, links, aspect);
         return connect(group, wires, std::move(pieces), std::move(cells));
     }
@@ -103,6 +134,7 @@ private:
     std::vector<Wire> wiresOf(NodeId group) const {
         const std::vector<NodeId>& children = m_nesting[group].children;
         std::vector<Wire> wires;
+        std::set<NodeId> gaveWeights;
         for (int to = 0; to < std::ssize(children); ++to) {
             std::set<VersionId> seen;
             for (const OpId op : m_nesting[children[to]].ops)
@@ -111,6 +143,8 @@ private:
                         operand.from < 0 ? -1 : m_nesting.childHolding(group, m_nesting.nodeOf(operand.from));
                     if (child == children[to] || (operand.weight && child < 0) || !seen.insert(operand.version).second)
                         continue;
+                    if (operand.weight && !gaveWeights.insert(child).second)
+                        continue; // one edge is enough to show where the weights come from
                     const OpRole origin = operand.from < 0 ? OpRole::Forward : m_ops[operand.from].phase;
                     const auto from = child < 0 ? -1 : std::ranges::lower_bound(children, child) - children.begin();
                     wires.push_back(
@@ -131,9 +165,9 @@ private:
                     outlets.push_back(version);
         if (outlets.empty() && !m_nesting[node].isGroup()) {
             outlets = m_ops.resultsOf(m_nesting[node].op);
-            const bool lasts = !outlets.empty() && m_ops.variableOf(outlets[0]).persistable &&
-                               !m_ops[m_nesting[node].op].operands.empty();
-            outlets.resize(outlets.empty() || (lasts && m_ops[m_nesting[node].op].phase == OpRole::Optimize) ? 0 : 1);
+            const bool updatesWeight = !outlets.empty() && m_ops.variableOf(outlets[0]).persistable &&
+                                       std::ranges::any_of(m_ops[m_nesting[node].op].operands, &Operand::weight);
+            outlets.resize(outlets.empty() || updatesWeight ? 0 : 1);
         }
         return outlets;
     }
@@ -291,6 +325,8 @@ private:
         for (const Piece& piece : pieces)
             rects.push_back({0, 0, piece.parts.width, piece.parts.height});
         Arrangement arrangement = SS_TRY(arrange(rects, cells, links, m_process, m_stop));
+        for (int child = 0; child < std::ssize(children); ++child)
+            untangle(pieces[child], rects[child], child, links, arrangement.routes);
         Drawing content{.width = std::ceil(arrangement.width), .height = arrangement.height};
         for (std::size_t i = 0; i < edges.size(); ++i) {
             edges[i].route = std::move(arrangement.routes[i]);

@@ -194,6 +194,10 @@ public:
             m_boxes[box].x = m_vertices[box].x - m_boxes[box].width / 2;
             m_boxes[box].y = bandOf(static_cast<int>(box)).top;
         }
+        // A box that only feeds others, such as a stub, stays close to them beside a tall neighbour.
+        for (const Link& link : m_links)
+            if (std::ranges::find(m_links, link.from, &Link::to) == m_links.end())
+                m_boxes[link.from].y = bandOf(link.from).top + bandOf(link.from).height - m_boxes[link.from].height;
         for (std::size_t link = 0; link < m_links.size(); ++link)
             arrangement.routes.push_back(routeOf(link));
         separateArrivals(arrangement.routes);
@@ -263,15 +267,21 @@ private:
     /// Edges that go far sideways get more room to do it in.
     void stackBands(int index) {
         std::map<int, double> slants;
-        for (const LayerProblem::Edge& edge : m_edges)
-            if (const Vertex& to = m_vertices[edge.to]; to.cell.column == index)
-                slants[to.cell.layer] =
-                    std::max(slants[to.cell.layer], std::abs(m_vertices[edge.from].x - to.x) - to.width / 2);
+        for (std::size_t link = 0; link < m_links.size(); ++link)
+            for (std::size_t i = 1; i < m_paths[link].size(); ++i) {
+                const Vertex& from = m_vertices[m_paths[link][i - 1]];
+                const Vertex& to = m_vertices[m_paths[link][i]];
+                const bool ported = i + 1 == m_paths[link].size() && m_links[link].toX;
+                const double start = i == 1 ? from.x - from.width / 2 + m_links[link].fromX : from.x;
+                const double end = ported ? to.x - to.width / 2 + *m_links[link].toX : to.x;
+                if (from.cell.column == index && to.cell.column == index)
+                    slants[to.cell.layer] = std::max(slants[to.cell.layer], std::abs(end - start) - 30);
+            }
         Column& column = m_columns[index];
         column.bottom =
             index > 0 && !m_leaving[index - 1].empty() ? kLane * std::ssize(m_leaving[index - 1]) - 4 : -kLayerGap;
         for (auto& [layer, band] : column.bands) {
-            band.top = std::round(column.bottom + kLayerGap + std::min(26.0, slants[layer] * 0.14));
+            band.top = std::round(column.bottom + kLayerGap + std::min(30.0, slants[layer] * 0.13));
             column.bottom = band.top + band.height;
         }
     }
@@ -312,7 +322,8 @@ private:
     void separateArrivals(std::vector<std::vector<Point>>& routes) const {
         std::map<int, std::vector<std::vector<Point>*>> byBox;
         for (std::size_t link = 0; link < m_links.size(); ++link)
-            if (!m_links[link].toX)
+            if (const std::vector<Point>& route = routes[link];
+                !m_links[link].toX && route.end()[-3].y != route.end()[-2].y)
                 byBox[m_links[link].to].push_back(&routes[link]);
         for (auto& [box, arriving] : byBox) {
             std::ranges::stable_sort(arriving, {}, [](const auto* route) { return route->end()[-2].x; });

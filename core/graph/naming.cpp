@@ -32,12 +32,14 @@ std::string kindOf(const OpGraph& ops, const Node& group) {
     for (const OpId op : group.ops)
         ++counts[familyOf(ops.op(op).shortType())];
     const int attentions = counts[Attention] + (counts[Product] >= 2 ? counts[Softmax] : 0);
-    if (attentions > 0)
+    if (counts[Product] >= 2 && counts[Embedding] > 0)
+        return "network";
+    if (attentions > 0 && counts[Convolution] < 2)
         return attentions > 1 ? "transformer layers" : counts[Activation] > 0 ? "transformer layer" : "attention";
     if (counts[Convolution] >= 2)
         return counts[Convolution] == 2 && counts[Pool] == 1 ? "squeeze and excite" : "conv block";
     if (counts[Loss] > 0)
-        return "loss";
+        return counts[Product] < 2 ? "loss" : "head and loss";
     if (counts[Product] >= 2 && counts[Activation] > 0)
         return "MLP";
     if (counts[Embedding] > 0 && counts[Product] == 0)
@@ -65,7 +67,7 @@ std::vector<std::string> weightsOf(const OpGraph& ops, const Node& group) {
         for (const Operand& operand : ops[op].operands) {
             const Variable& variable = ops.variableOf(operand.version);
             if (!operand.weight || !variable.shape || variable.shape->size() < 2 || variable.name.starts_with('%') ||
-                ops[op].phase == OpRole::Optimize)
+                ops[op].phase == OpRole::Optimize || ops[op].communicates || variable.name.starts_with('_'))
                 continue;
             std::string name = variable.name.substr(0, std::min(variable.name.find(".w_"), variable.name.find('@')));
             if (names.empty() || names.back() != name)

@@ -22,6 +22,13 @@ std::uint64_t signatureOf(std::string_view text) {
     return hash;
 }
 
+/// A lone group would only put a frame around its parent's whole content.
+Items unwrapped(const Forest& forest, Items items) {
+    while (items.size() == 1 && (forest[items[0]].kind == NodeKind::Scope || forest[items[0]].kind == NodeKind::Block))
+        items = Items(forest[items[0]].children);
+    return items;
+}
+
 Items itemsOfBlock(Forest& forest, int block);
 
 NodeId controlFlowNode(Forest& forest, OpId id) {
@@ -29,7 +36,7 @@ NodeId controlFlowNode(Forest& forest, OpId id) {
     std::vector<Items> bodies;
     for (const int block : ops.op(id).blocks)
         if (block >= 0 && block < std::ssize(ops.program().blocks) && ops.flow().ownerOf(block) == ops[id].ref)
-            if (Items body = groupByScope(forest, itemsOfBlock(forest, block)); !body.empty())
+            if (Items body = unwrapped(forest, groupByScope(forest, itemsOfBlock(forest, block))); !body.empty())
                 bodies.push_back(std::move(body));
     if (bodies.empty())
         return forest.addOp(id);
@@ -52,13 +59,6 @@ Items itemsOfBlock(Forest& forest, int block) {
     for (int index = 0; index < std::ssize(ops.program().blocks[block].ops); ++index)
         if (const OpId id = ops.flow().positionOf({block, index}); ops[id].host == id)
             items.push_back(ops.op(id).blocks.empty() ? forest.addOp(id) : controlFlowNode(forest, id));
-    return items;
-}
-
-/// A lone group would only put a frame around its parent's whole content.
-Items unwrapped(const Forest& forest, Items items) {
-    while (items.size() == 1 && (forest[items[0]].kind == NodeKind::Scope || forest[items[0]].kind == NodeKind::Block))
-        items = Items(forest[items[0]].children);
     return items;
 }
 
@@ -205,26 +205,39 @@ OpenGroups Nesting::allGroups() const {
 OpenGroups Nesting::overview() const {
     if (std::ssize(m_nodes[kRoot].ops) <= kOverviewBoxes)
         return allGroups();
-    // A level opens as a whole or not at all, so that alike groups look alike.
+    // Opening a long stack would only show the same thing many times.
+    const auto worthOpening = [&](NodeId id) {
+        const Node& node = m_nodes[id];
+        return node.isGroup() && node.kind != NodeKind::Parallel &&
+               (node.kind != NodeKind::Repeat || node.children.size() <= 4);
+    };
     OpenGroups open;
     Items shown = m_nodes[kRoot].children;
-    while (true) {
+    const auto openIf = [&](const auto& wanted, int most) {
         Items next;
         Items opened;
-        for (const NodeId id : shown) {
-            const Node& node = m_nodes[id];
-            if (node.isGroup() && node.kind != NodeKind::Parallel) {
+        for (const NodeId id : shown)
+            if (worthOpening(id) && wanted(m_nodes[id])) {
                 opened.push_back(id);
-                next.insert(next.end(), node.children.begin(), node.children.end());
+                next.insert(next.end(), m_nodes[id].children.begin(), m_nodes[id].children.end());
             } else {
                 next.push_back(id);
             }
-        }
-        if (opened.empty() || (std::ssize(next) > kOverviewBoxes && shown.size() > 4))
-            return open;
+        if (opened.empty() || std::ssize(next) > most)
+            return false;
         open.insert(opened.begin(), opened.end());
         shown = std::move(next);
+        return true;
+    };
+    // A level opens as a whole, so that alike groups look alike; failing that, a group that is most of its parent.
+    const auto isPhase = [](const Node& node) { return node.kind == NodeKind::Phase; };
+    const auto dominates = [&](const Node& node) {
+        return 10 * node.opCount > 7 * m_nodes[node.parent].opCount && node.opCount > 100;
+    };
+    openIf(isPhase, 3 * kMostChildren);
+    while (openIf([](const Node&) { return true; }, kOverviewBoxes - 8) || openIf(dominates, kOverviewBoxes + 8)) {
     }
+    return open;
 }
 
 } // namespace shardscope::graph

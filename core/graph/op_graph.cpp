@@ -101,9 +101,12 @@ void OpGraph::findHosts() {
     }
     for (OpId id = 0; id < size(); ++id) {
         const std::span<const VersionRead> reads = m_flow.readsOf(m_nodes[id].ref);
-        if (isOneOf(op(id).type, {"builtin.split", "builtin.slice"}) && reads.size() == 1) {
+        if (isOneOf(op(id).type, {"builtin.split", "builtin.slice", "builtin.shadow_output", "builtin.set_parameter",
+                                  "pd_op.fetch", "fetch"}) &&
+            reads.size() == 1) {
             const OpRef writer = m_flow.version(reads[0].version).writer;
-            if (writer.block == m_nodes[id].ref.block && m_program->op(writer).type != "builtin.combine")
+            if (writer.block == m_nodes[id].ref.block &&
+                m_nodes[m_flow.positionOf(writer)].host <= m_flow.positionOf(writer))
                 m_nodes[id].host = m_flow.positionOf(writer);
         }
     }
@@ -154,7 +157,8 @@ std::vector<VersionId> OpGraph::resultsOf(OpId id) const {
     const auto importance = [&](VersionId version) {
         const Variable& variable = variableOf(version);
         const bool real = variable.shape && (variable.shape->empty() || variable.shape->front() != 0);
-        return std::tuple(real, variable.parameter, real ? variable.shape->size() : 0, !m_users[version].empty());
+        return std::tuple(real, variable.parameter, real ? variable.shape->size() : 0, !variable.name.starts_with('%'),
+                          !m_users[version].empty());
     };
     std::ranges::stable_sort(results, std::greater(), importance);
     return results;

@@ -18,7 +18,8 @@ struct Operand {
 
 struct OpNode {
     OpRef ref;
-    /// The op whose box this one is drawn in: a constant goes into its first reader. Most ops are their own.
+    /// The op whose box this one is drawn in: a constant goes into its first reader, and a fetch into its writer.
+    /// Most ops are their own.
     OpId host = -1;
     /// The role that it is grouped under. Forward ops that are recomputed among the backward ones count as backward.
     OpRole phase = OpRole::Forward;

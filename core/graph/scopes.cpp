@@ -80,6 +80,9 @@ std::optional<Path> pathOf(const Op& op) {
     const std::string scope = op.attributes.string("op_namescope").value_or("");
     if (scope.starts_with("/auto_parallel/"))
         return std::nullopt;
+    constexpr std::int64_t kLearningRateRole = 16;
+    if (op.attributes.integer("op_role") == kLearningRateRole)
+        return pathOfNames("learning rate", false);
     // Paddle numbers a scope anew for each parameter: "/optimizer_12/".
     if (op.role == OpRole::Optimize)
         return scope.starts_with("/optimizer") ? Path() : pathOfNames(scope, true);
@@ -124,7 +127,8 @@ NodeId groupOfCall(Forest& forest, std::span<const Placed> call, std::size_t dep
     Items children = groupFrom(forest, call, depth + 1);
     if (children.size() == 1)
         return children[0];
-    return forest.addGroup(NodeKind::Scope, std::move(children), call[0].path[depth].title);
+    const std::string& title = call[0].path[depth].title;
+    return forest.addGroup(title.empty() ? NodeKind::Block : NodeKind::Scope, std::move(children), title);
 }
 
 /// A loop calls a function from one line many times. Each call begins where the first call's first line comes again.
@@ -143,17 +147,22 @@ NodeId groupOfCalls(Forest& forest, std::span<const Placed> run, std::size_t dep
     return stackOf(forest, independent ? NodeKind::Parallel : NodeKind::Repeat, calls);
 }
 
-/// A group of two or three ops hides more than it helps, so it is opened for good if there is room.
-Items withoutTinyGroups(const Forest& forest, const Items& items) {
+/// A group of two or three ops, or a call without a name, hides more than it helps. It is opened for good if there is
+/// room.
+Items withoutIdleGroups(const Forest& forest, Items items) {
     constexpr std::size_t kTiny = 3;
     constexpr std::size_t kRoom = 20;
-    Items opened;
-    for (const NodeId item : items)
-        if (forest[item].kind == NodeKind::Scope && forest[item].ops.size() <= kTiny)
-            opened.insert(opened.end(), forest[item].children.begin(), forest[item].children.end());
-        else
-            opened.push_back(item);
-    return opened.size() <= kRoom ? opened : items;
+    for (const NodeKind kind : {NodeKind::Block, NodeKind::Scope}) {
+        Items opened;
+        for (const NodeId item : items)
+            if (forest[item].kind == kind && (kind == NodeKind::Block || forest[item].ops.size() <= kTiny))
+                opened.insert(opened.end(), forest[item].children.begin(), forest[item].children.end());
+            else
+                opened.push_back(item);
+        if (opened.size() <= kRoom)
+            items = std::move(opened);
+    }
+    return items;
 }
 
 Items groupFrom(Forest& forest, std::span<const Placed> placed, std::size_t depth) {
@@ -169,7 +178,7 @@ Items groupFrom(Forest& forest, std::span<const Placed> placed, std::size_t dept
             ++end;
         items.push_back(groupOfCalls(forest, placed.subspan(start, end - start), depth));
     }
-    return foldByStructure(forest, withoutTinyGroups(forest, items));
+    return foldByStructure(forest, withoutIdleGroups(forest, items));
 }
 
 void collectPaths(const Forest& forest, NodeId id, Path& path, absl::flat_hash_map<OpId, Path>& paths) {

@@ -22,9 +22,12 @@ NodeId blockOf(Forest& forest, Items items) {
     return items.size() == 1 ? items[0] : forest.addGroup(NodeKind::Block, foldByStructure(forest, std::move(items)));
 }
 
-/// Runs of items in which each feeds only the next. An input that many items share does not break a run.
-std::vector<std::vector<int>> chainsOf(const Links& links) {
-    std::vector<std::vector<int>> chains;
+/// Indices of items, of which each feeds only the next.
+using Chain = std::vector<int>;
+
+/// An input that many items share does not break a chain.
+std::vector<Chain> chainsOf(const Links& links) {
+    std::vector<Chain> chains;
     std::vector<std::size_t> chainOf(links.before.size());
     for (int item = 0; item < std::ssize(links.before); ++item) {
         std::vector<int> own = links.before[item];
@@ -40,41 +43,70 @@ std::vector<std::vector<int>> chainsOf(const Links& links) {
     return chains;
 }
 
-/// Alike chains cannot depend on each other if they start at the same depth, or if nothing reads them.
-Items foldParallel(Forest& forest, const Items& items, bool foldEnds) {
+/// Splits alike chains where a long way lies between two of them: those belong to different layers.
+std::vector<std::vector<Chain>> bunchesOf(const std::vector<Chain>& chains, bool anyDistance) {
+    std::vector<std::vector<Chain>> bunches;
+    for (const Chain& chain : chains) {
+        if (bunches.empty() ||
+            (!anyDistance && chain.front() - bunches.back().back().front() > 2 * std::ssize(chain) + 6))
+            bunches.emplace_back();
+        bunches.back().push_back(chain);
+    }
+    return bunches;
+}
+
+/// Alike chains cannot depend on each other if they start at the same depth, or if nothing reads them. Those that
+/// lie far apart, or only end alike, are folded if it is `pressing`.
+Items foldParallel(Forest& forest, const Items& items, bool pressing) {
     const Links links = forest.linksOf(items);
     std::vector<int> depths(items.size());
     for (std::size_t item = 0; item < items.size(); ++item)
         for (const int from : links.before[item])
             depths[item] = std::max(depths[item], depths[from] + 1);
 
-    std::map<std::pair<int, std::vector<std::uint64_t>>, std::vector<Items>> alike;
-    for (const std::vector<int>& chain : chainsOf(links)) {
-        Items members;
+    std::map<std::pair<int, std::vector<std::uint64_t>>, std::vector<Chain>> alike;
+    for (const Chain& chain : chainsOf(links)) {
         std::vector<std::uint64_t> signatures;
-        for (const int item : chain) {
-            members.push_back(items[item]);
+        for (const int item : chain)
             signatures.push_back(forest[items[item]].signature);
-        }
-        const int depth = foldEnds && links.after[chain.back()].empty() ? -1 : depths[chain.front()];
-        alike[{depth, signatures}].push_back(std::move(members));
+        alike[{pressing && links.after[chain.back()].empty() ? -1 : depths[chain.front()], signatures}].push_back(
+            chain);
     }
-    Items folded;
-    for (const auto& [key, chains] : alike) {
+    std::map<int, std::vector<Chain>> stacks;
+    for (const auto& [key, chains] : alike)
+        for (std::vector<Chain>& bunch : bunchesOf(chains, pressing))
+            if (bunch.size() >= kFewestParallel)
+                stacks[bunch.front().front()] = std::move(bunch);
+
+    // A stack stands where its first member did, or else just after the last item that feeds it.
+    std::vector<double> places(items.size());
+    std::iota(places.begin(), places.end(), 0);
+    Items standing = items;
+    for (const auto& [first, chains] : stacks) {
         Items members;
-        for (const Items& chain : chains)
-            if (chains.size() >= kFewestParallel)
-                members.push_back(blockOf(forest, chain));
-            else
-                folded.insert(folded.end(), chain.begin(), chain.end());
-        if (!members.empty())
-            folded.push_back(stackOf(forest, NodeKind::Parallel, members));
+        double place = first;
+        for (const Chain& chain : chains) {
+            Items own;
+            for (const int item : chain) {
+                own.push_back(std::exchange(standing[item], -1));
+                for (const int from : links.before[item])
+                    if (!std::ranges::binary_search(chain, from))
+                        place = std::max(place, places[from] + 1e-3);
+            }
+            members.push_back(blockOf(forest, own));
+        }
+        for (const Chain& chain : chains)
+            for (const int item : chain)
+                places[item] = place;
+        standing[first] = stackOf(forest, NodeKind::Parallel, members);
     }
-    // A stack stands where its last member starts, which is after all that feeds it.
-    std::ranges::sort(folded, {}, [&](NodeId id) {
-        const Node& node = forest[id];
-        return node.kind == NodeKind::Parallel ? forest[node.children.back()].ops.front() : node.ops.front();
-    });
+    std::multimap<double, NodeId> byPlace;
+    for (std::size_t item = 0; item < items.size(); ++item)
+        if (standing[item] >= 0)
+            byPlace.emplace(places[item], standing[item]);
+    Items folded;
+    for (const auto& [place, item] : byPlace)
+        folded.push_back(item);
     return folded;
 }
 
@@ -133,7 +165,8 @@ struct Tandem {
 };
 
 /// Every stretch that is some period over and over, shifted to start where the least crosses.
-std::vector<Tandem> tandemsOf(const std::vector<std::uint64_t>& signatures, const std::vector<int>& widths) {
+std::vector<Tandem> tandemsOf(const std::vector<std::uint64_t>& signatures, const std::vector<int>& widths,
+                              int shortest) {
     const int count = static_cast<int>(signatures.size());
     std::vector<Tandem> tandems;
     for (int period = 1; period <= std::min(kLongestPeriod, count / 2); ++period)
@@ -141,7 +174,7 @@ std::vector<Tandem> tandemsOf(const std::vector<std::uint64_t>& signatures, cons
             for (end = start; end + period < count && signatures[end] == signatures[end + period];)
                 ++end;
             const int length = end - start + period;
-            if (length < 2 * period || length < 3)
+            if (length < 2 * period || length / period * period < shortest)
                 continue;
             const auto first = widths.begin() + start;
             const auto shift = std::min_element(first, first + length % period + 1) - first;
@@ -151,12 +184,12 @@ std::vector<Tandem> tandemsOf(const std::vector<std::uint64_t>& signatures, cons
     return tandems;
 }
 
-Items foldRepeats(Forest& forest, const Items& items) {
+Items foldRepeats(Forest& forest, const Items& items, int shortest) {
     std::vector<std::uint64_t> signatures;
     for (const NodeId item : items)
         signatures.push_back(forest[item].signature);
     std::map<int, Tandem> chosen;
-    for (const Tandem& tandem : tandemsOf(signatures, widthsOf(forest, items))) {
+    for (const Tandem& tandem : tandemsOf(signatures, widthsOf(forest, items), shortest)) {
         const auto next = chosen.lower_bound(tandem.start);
         if ((next == chosen.end() || next->first >= tandem.end()) &&
             (next == chosen.begin() || std::prev(next)->second.end() <= tandem.start))
@@ -206,8 +239,8 @@ NodeId stackOf(Forest& forest, NodeKind kind, Items members) {
                                                                      : fmt::format("{} … {}", first, last);
     if (count > kMostChildren) {
         int length = 10;
-        while (length * 24 < count)
-            length = length % 3 == 1 && length % 20 != 0 ? 2 * length : 5 * length;
+        for (int turn = 0; length * 24 < count; ++turn)
+            length = turn % 3 == 1 ? length * 5 / 2 : length * 2; // 10, 20, 50, 100
         Items ranges;
         for (int start = 0; start < count; start += length) {
             const int end = std::min(start + length, static_cast<int>(count));
@@ -227,10 +260,12 @@ Items foldByStructure(Forest& forest, Items items) {
         items = foldBlocks(forest, items);
     for (std::size_t before = 0; std::ssize(items) > kComfortable + 4 && items.size() != before;) {
         before = items.size();
-        if (std::ssize(items) > kMostChildren)
-            items = foldParallel(forest, items, true);
-        items = foldRepeats(forest, items);
+        items = foldRepeats(forest, items, 6);
     }
+    if (std::ssize(items) > kMostChildren)
+        items = foldParallel(forest, items, true);
+    if (std::ssize(items) > kMostChildren)
+        items = foldRepeats(forest, items, 3);
     while (std::ssize(items) > kMostChildren)
         items = foldStretches(forest, items);
     return items;

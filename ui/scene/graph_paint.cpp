@@ -28,7 +28,7 @@ QColor hueOf(const graph::Caption& caption, const Theme& theme) {
 }
 
 QColor fillOf(const QColor& hue, bool done, const Theme& theme) {
-    return theme.tint(hue, done ? 0.30 : 0.07);
+    return theme.tint(hue, done ? 0.24 : theme.isDark ? 0.06 : 0.04);
 }
 
 QColor trafficInk(const Theme& theme) {
@@ -150,7 +150,7 @@ void GraphScene::paintFrame(const Brush& brush, const graph::Box& box) const {
     const QColor hue = theme.colorOf(SpanKind::Compute, box.caption.role);
     const bool isPhase = (*m_drawing->nesting)[box.node].kind == graph::NodeKind::Phase;
     const bool shaded = m_drawing->nesting->pathTo(box.node).size() % 2 == 1;
-    drawBox(brush.painter, bounds, shaded ? theme.tint(theme.waiting, 0.06) : theme.canvas,
+    drawBox(brush.painter, bounds, shaded ? theme.tint(theme.dimText, theme.isDark ? 0.04 : 0.055) : theme.canvas,
             isPhase ? theme.grid : theme.tint(hue, 0.4), kRadius + 3);
     if (brush.zoom >= kTitleZoom)
         brush.head(bounds.adjusted(2, 2, 0, 0), box, true, theme.text, theme.dimText);
@@ -177,8 +177,9 @@ void GraphScene::paintBox(const Brush& brush, const graph::Box& box) const {
     }
     const QColor outline = tally.done > 0 || caption.communicates ? hue : theme.tint(hue, 0.55);
     if (node.kind == graph::NodeKind::Repeat || node.kind == graph::NodeKind::Parallel)
-        for (const double offset : {6.0, 3.0})
-            drawBox(painter, bounds.translated(offset, -offset * 0.75), theme.canvas, theme.tint(hue, 0.55), kRadius);
+        for (const double offset : {7.0, 3.5})
+            drawBox(painter, bounds.adjusted(offset, offset * 0.7, offset, -offset * 0.7), theme.canvas,
+                    theme.tint(hue, 0.55), kRadius);
     painter.setBrush(fill);
     QPen pen(outline, caption.inserted ? 1.25 : 1);
     if (caption.inserted)
