@@ -1,0 +1,122 @@
+#include "recording/folding.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <tuple>
+
+namespace shardscope {
+namespace {
+
+constexpr std::size_t kFewestPeers = 4;
+/// In median absolute deviations; for a normal spread, 8 of them are 5.4 standard deviations.
+constexpr double kOddDeviations = 8;
+/// A difference below this fraction of the recording is not worth a look, however sure it is.
+constexpr double kSmallestDifference = 0.02;
+
+double medianOf(std::vector<double> values) {
+    const auto middle = values.begin() + std::ssize(values) / 2;
+    std::ranges::nth_element(values, middle);
+    return *middle;
+}
+
+/// Each value less the median, or 0 where that is within the usual spread.
+std::vector<double> excessOf(std::vector<double> values) {
+    const double median = medianOf(values);
+    std::vector<double> distances;
+    for (double& value : values)
+        distances.push_back(std::abs(value -= median));
+    const double bound = std::max(kOddDeviations * medianOf(distances), kSmallestDifference);
+    const auto odd = std::ranges::count_if(distances, [&](double distance) { return distance > bound; });
+    for (double& value : values)
+        if (std::abs(value) <= bound || odd * 4 > std::ssize(values))
+            value = 0;
+    return values;
+}
+
+std::string_view stuckIn(const Recording& recording, const Process& process) {
+    if (process.end != ProcessEnd::Waiting)
+        return {};
+    for (const LaneId lane : process.lanes)
+        for (const Track& track : recording.lanes[lane].tracks)
+            if (track.size() > 0 && track.ends.back() == recording.end)
+                return recording.sites[track.sites.back()].name;
+    return {};
+}
+
+} // namespace
+
+std::string_view nameOf(Oddness::Kind kind) {
+    static constexpr std::array<std::string_view, 7> names = {
+        "", "waits more", "waits less", "computes less", "computes more", "no data", "culprit"};
+    return names[static_cast<std::size_t>(kind)];
+}
+
+std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const ProcessTotals> totals) {
+    using Kind = Oddness::Kind;
+    std::vector<Oddness> oddness(recording.processes.size());
+    std::map<std::pair<bool, int>, std::vector<ProcessId>> peerGroups;
+    for (ProcessId id = 0; id < std::ssize(recording.processes); ++id) {
+        const Process& process = recording.processes[id];
+        if (process.end == ProcessEnd::NoData)
+            oddness[id].kind = Kind::NoData;
+        else if (process.culprit || process.end == ProcessEnd::Failed)
+            oddness[id].kind = Kind::Culprit;
+        else if (process.end == ProcessEnd::Finished) // the totals of one that hung say only where it was cut off
+            peerGroups[{process.rank >= 0, process.stage}].push_back(id);
+    }
+    const auto length = static_cast<double>(std::max<Moment>(recording.end, 1));
+    for (const auto& [key, peers] : peerGroups) {
+        if (peers.size() < kFewestPeers)
+            continue;
+        std::vector<double> compute;
+        std::vector<double> wait;
+        for (const ProcessId peer : peers) {
+            compute.push_back(static_cast<double>(totals[peer].compute) / length);
+            wait.push_back(static_cast<double>(totals[peer].wait) / length);
+        }
+        compute = excessOf(std::move(compute));
+        wait = excessOf(std::move(wait));
+        // A slow rank changes the waits of all that it works with, and they are not odd for that.
+        const bool explained = std::ranges::any_of(compute, [](double excess) { return excess > 0; });
+        for (std::size_t index = 0; index < peers.size(); ++index) {
+            if (const double excess = compute[index]; excess != 0)
+                oddness[peers[index]] = {excess > 0 ? Kind::ComputesMore : Kind::ComputesLess, std::abs(excess)};
+            else if (wait[index] != 0 && !explained)
+                oddness[peers[index]] = {wait[index] > 0 ? Kind::WaitsMore : Kind::WaitsLess, std::abs(wait[index])};
+        }
+    }
+    return oddness;
+}
+
+std::vector<int> likenessOf(const Recording& recording, std::span<const Oddness> oddness) {
+    std::map<std::tuple<int, ProcessEnd, Oddness::Kind, std::string_view>, int> kinds;
+    std::vector<int> likeness;
+    for (std::size_t id = 0; id < recording.processes.size(); ++id) {
+        const Process& process = recording.processes[id];
+        const auto key = std::tuple(process.stage, process.end, oddness[id].kind, stuckIn(recording, process));
+        likeness.push_back(kinds.try_emplace(key, static_cast<int>(kinds.size())).first->second);
+    }
+    return likeness;
+}
+
+std::vector<std::vector<Interval>> foldAxes(const Shape& shape, std::span<const int> values) {
+    const Shape strides = stridesOf(shape);
+    std::vector<std::vector<Interval>> folds(shape.size());
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        std::vector<bool> differsFromLast(shape[axis], false);
+        for (std::int64_t position = 0; position < std::ssize(values); ++position)
+            if (const std::int64_t index = position / strides[axis] % shape[axis];
+                index > 0 && values[position] != values[position - strides[axis]])
+                differsFromLast[index] = true;
+        for (std::int64_t index = 0; index < shape[axis]; ++index) {
+            if (index == 0 || differsFromLast[index])
+                folds[axis].push_back({index, index});
+            ++folds[axis].back().end;
+        }
+    }
+    return folds;
+}
+
+} // namespace shardscope
