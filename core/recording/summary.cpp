@@ -32,7 +32,44 @@ Moment transferStartOf(const Recording& recording, const Track& track, std::size
                              : std::clamp(recording.calls[call].transferStart, track.starts[row], track.ends[row]);
 }
 
+std::vector<Phase> stepsOfJob(const Recording& recording) {
+    std::map<std::int32_t, Phase> byNumber;
+    for (const Process& process : recording.processes) {
+        for (const Phase& phase : process.steps) {
+            Phase& whole = byNumber.try_emplace(phase.step, phase).first->second;
+            whole.start = std::min(whole.start, phase.start);
+            whole.end = std::max(whole.end, phase.end);
+        }
+    }
+    std::vector<Phase> steps;
+    for (auto [number, phase] : byNumber) {
+        phase.start = std::max(phase.start, steps.empty() ? 0 : steps.back().end);
+        if (phase.end > phase.start)
+            steps.push_back(phase);
+    }
+    return steps;
+}
+
+ProcessId fullestOf(const Recording& recording, std::span<const ProcessTotals> totals) {
+    ProcessId fullest = -1;
+    double highest = -1;
+    for (ProcessId id = 0; id < std::ssize(totals); ++id) {
+        const Counter* memory = memoryOf(recording.processes[id]);
+        if (memory != nullptr && memory->values[totals[id].counterPeaks[0]] > highest) {
+            highest = memory->values[totals[id].counterPeaks[0]];
+            fullest = id;
+        }
+    }
+    return fullest;
+}
+
 } // namespace
+
+const Counter* memoryOf(const Process& process) {
+    const bool tracked =
+        !process.counters.empty() && process.counters[0].isBytes && !process.counters[0].values.empty();
+    return tracked ? process.counters.data() : nullptr;
+}
 
 TimeUse timeUseOf(const Site& site) {
     switch (site.kind) {
@@ -68,10 +105,15 @@ SummaryPtr RecordingSummary::build(std::shared_ptr<const Recording> recording, c
             return nullptr;
         summary->summariseProcess(process);
     }
-    for (const Flow& flow : source.flows)
+    for (const Flow& flow : source.flows) {
         if (flow.from >= 0 && flow.bytes >= 0)
             summary->m_totals[source.lanes[flow.from].process].addSent(flow.bytes);
+        if (flow.arrived != kNever)
+            summary->m_longestFlow = std::max(summary->m_longestFlow, flow.arrived - flow.sent);
+    }
     summary->m_oddness = oddnessOf(source, summary->m_totals);
+    summary->m_steps = stepsOfJob(source);
+    summary->m_fullest = fullestOf(source, summary->m_totals);
     return summary;
 }
 
@@ -339,6 +381,12 @@ std::optional<Span> RecordingSummary::longestIn(LaneId lane, int depth, Moment f
         return true;
     });
     return longest;
+}
+
+std::span<const Flow> RecordingSummary::flowsNear(Moment from, Moment to) const {
+    const std::vector<Flow>& flows = m_recording->flows;
+    return {std::ranges::lower_bound(flows, from - m_longestFlow, {}, &Flow::sent),
+            std::ranges::upper_bound(flows, to, {}, &Flow::sent)};
 }
 
 std::vector<double> RecordingSummary::counterPeaks(ProcessId process, std::size_t counter,

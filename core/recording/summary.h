@@ -16,6 +16,8 @@ enum class TimeUse : std::uint8_t { Forward, Backward, Optimize, Transfer, Wait,
 inline constexpr std::size_t kTimeUses = 8;
 
 TimeUse timeUseOf(const Site& site);
+/// Null if it was not tracked.
+const Counter* memoryOf(const Process& process);
 
 /// The spans that share one pixel.
 struct MergedSpans {
@@ -65,6 +67,10 @@ public:
     const std::vector<ProcessTotals>& totals() const { return m_totals; }
     /// By process; see `oddnessOf`.
     const std::vector<Oddness>& oddness() const { return m_oddness; }
+    /// The process whose memory has the highest peak, or -1 if none was tracked.
+    ProcessId fullestProcess() const { return m_fullest; }
+    /// The startup and the steps of the whole job. Each ends when the last process ends it.
+    const std::vector<Phase>& steps() const { return m_steps; }
     /// Whether any time at all has this use.
     bool has(TimeUse use) const { return m_uses[static_cast<std::size_t>(use)]; }
     const std::vector<RunPiece>& piecesOf(std::uint32_t run) const { return m_runs[run].pieces; }
@@ -73,6 +79,8 @@ public:
     void zoom(LaneId lane, int depth, const PixelGrid& grid, ZoomedTrack& zoomed) const;
     /// The longest op or event that touches [from, to]: the one that a pixel stands for.
     std::optional<Span> longestIn(LaneId lane, int depth, Moment from, Moment to) const;
+    /// The flows that are under way at some time in [from, to], among a few that are not.
+    std::span<const Flow> flowsNear(Moment from, Moment to) const;
     /// The highest value of a process's counter in each pixel, or NaN before its first.
     std::vector<double> counterPeaks(ProcessId process, std::size_t counter, const PixelGrid& grid) const;
 
@@ -106,6 +114,9 @@ private:
     std::map<std::pair<ProcessId, std::size_t>, std::vector<double>> m_counterBlocks;
     std::vector<ProcessTotals> m_totals;
     std::vector<Oddness> m_oddness;
+    std::vector<Phase> m_steps;
+    Nanos m_longestFlow = 0;
+    ProcessId m_fullest = -1;
     std::array<bool, kTimeUses> m_uses = {};
 };
 

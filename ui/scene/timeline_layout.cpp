@@ -169,6 +169,7 @@ private:
             addStrip(process, sizes);
         if (m_layout.rows.size() == main)
             push({.process = process, .height = sizes.main});
+        m_layout.rows[main].main = true;
         m_layout.rows[main].namesParts = sizes.parts == 0;
         for (std::size_t counter = 0; sizes.counter > 0 && counter < record.counters.size(); ++counter)
             if (!record.counters[counter].values.empty())

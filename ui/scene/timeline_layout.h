@@ -35,6 +35,8 @@ struct TimelineRow {
     /// The stream's or counter's name, on its first row.
     std::string_view name;
     std::size_t counter = 0;
+    /// The first row of spans of its process.
+    bool main = false;
     /// The micro-batches' names go on this row, since they have none of their own.
     bool namesParts = false;
     /// For a band: its processes, as positions in `TimelineLayout::order`.

@@ -1,0 +1,493 @@
+// The spans of the timeline's rows, and the bands and arrows between them.
+
+#include "base/units.h"
+#include "ui/scene/timeline_frame.h"
+
+#include <QImage>
+#include <QPainter>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+namespace shardscope {
+namespace {
+
+/// Beyond these counts, links hide more than they tell.
+constexpr std::size_t kMostBands = 160;
+constexpr std::size_t kMostArrows = 200;
+constexpr int kLowestLabelledRow = 11;
+constexpr int kNarrowestLabelledSpan = 26;
+/// In a pixel of at least this many spans, one this many times as long as the usual longest is an outlier.
+constexpr std::uint32_t kCrowdedPixel = 4;
+constexpr float kOutlierFactor = 4;
+
+QRgb blend(QRgb from, QRgb to, float share) {
+    const auto part = static_cast<std::uint32_t>(share * 256);
+    const std::uint32_t redBlue = ((from & 0xFF00FFU) * (256 - part) + (to & 0xFF00FFU) * part) >> 8;
+    const std::uint32_t green = ((from & 0xFF00U) * (256 - part) + (to & 0xFF00U) * part) >> 8;
+    return 0xFF000000U | (redBlue & 0xFF00FFU) | (green & 0xFF00U);
+}
+
+float totalOf(const MergedSpans& pixel) {
+    return std::accumulate(pixel.time.begin(), pixel.time.end(), 0.0F);
+}
+
+class RowPainter {
+public:
+    RowPainter(QPainter& painter, const TimelineFrame& frame, const Theme& theme)
+        : m_painter(painter), m_frame(frame), m_recording(frame.recording()), m_theme(theme), m_grid(frame.grid()),
+          m_ground(theme.canvas.rgb()) {
+        for (std::size_t use = 0; use < kTimeUses; ++use)
+            m_fills[use] = fillOf(static_cast<TimeUse>(use), m_recording.measured, theme).rgb();
+    }
+
+    void paint() {
+        std::vector<Gathered> rows;
+        std::vector<const TimelineRow*> bands;
+        for (const TimelineRow* row : m_frame.visibleRows()) {
+            if (row->kind == TimelineRow::Kind::Heat)
+                bands.push_back(row);
+            else
+                rows.push_back(gather(*row));
+        }
+        m_painter.setClipRect(m_frame.body);
+        const bool linksCalls = std::ranges::count_if(m_calls, [](const auto& call) {
+                                    return call.second.size() > 1;
+                                }) <= static_cast<std::ptrdiff_t>(kMostBands);
+        for (const auto& [call, members] : m_calls)
+            if (linksCalls)
+                paintBand(m_recording.calls[call], members);
+        for (const Gathered& row : rows)
+            paintRow(row);
+        paintHeatMap(bands);
+        m_painter.setClipRect(m_frame.body.adjusted(0, 0, 4, 0));
+        for (const auto& [call, members] : m_calls)
+            if (linksCalls)
+                paintJoin(m_recording.calls[call], members);
+        paintArrows();
+    }
+
+private:
+    struct Gathered {
+        const TimelineRow* row = nullptr;
+        std::vector<Span> wide;
+        /// The merged spans; null if there are none.
+        QImage thin;
+    };
+    struct Member {
+        ProcessId process = -1;
+        QRect rect;
+    };
+    struct SiteLook {
+        QString name;
+        QString label;
+        QColor fill;
+    };
+    struct Tag {
+        QRectF rect;
+        QString text;
+        QColor fill;
+    };
+
+    void zoom(const TimelineRow& row, double narrowest) {
+        m_zoomed.narrowest = narrowest;
+        m_zoomed.wide.clear();
+        m_zoomed.thinCalls.clear();
+        m_zoomed.merged.assign(m_grid.width, {});
+        for (const TrackRef track : row.tracks)
+            m_frame.summary->zoom(track.lane, track.depth, m_grid, m_zoomed);
+    }
+
+    Gathered gather(const TimelineRow& row) {
+        if (row.kind != TimelineRow::Kind::Spans)
+            return {&row};
+        zoom(row, row.height >= kLowestLabelledRow ? 4 : 6);
+        const QRect rect = m_frame.rectOf(row);
+        if (m_frame.clipOf(row.top).contains(rect.center())) {
+            for (const TrackRef track : row.tracks)
+                m_laneRows.try_emplace(track.lane, rect);
+            for (const std::vector<Span>* spans : {&m_zoomed.wide, &m_zoomed.thinCalls})
+                for (const Span& span : *spans)
+                    if (span.call && m_recording.sites[span.site].kind == SpanKind::Communication)
+                        m_calls[*span.call].push_back({row.process, m_frame.rectOf(row, span.start, span.end)});
+        }
+        return {&row, m_zoomed.wide, thinImage(rect.height())};
+    }
+
+    /// Each pixel is a stack of what its time went on, in which even the rarest use has a dot. It is the paler the
+    /// more of it was idle.
+    QImage thinImage(int height) const {
+        std::vector<float> longest;
+        bool any = false;
+        for (const MergedSpans& pixel : m_zoomed.merged) {
+            any = any || pixel.count > 0;
+            if (pixel.count >= kCrowdedPixel)
+                longest.push_back(pixel.longest);
+        }
+        if (!any)
+            return {};
+        float outlier = std::numeric_limits<float>::max();
+        if (longest.size() >= 50) {
+            const auto usual = longest.begin() + std::ssize(longest) * 49 / 50;
+            std::ranges::nth_element(longest, usual);
+            outlier = *usual * kOutlierFactor;
+        }
+        QImage image(m_grid.width, height, QImage::Format_ARGB32_Premultiplied);
+        image.fill(0);
+        auto* const bits = reinterpret_cast<QRgb*>(image.bits());
+        for (int x = 0; x < m_grid.width; ++x) {
+            const MergedSpans& pixel = m_zoomed.merged[x];
+            const float total = pixel.count > 0 ? totalOf(pixel) : 0;
+            if (total <= 0)
+                continue;
+            const float busy = std::min(total / static_cast<float>(m_grid.nanosPerPixel), 1.0F);
+            const float strength = (0.55F + 0.45F * busy) * (m_frame.search ? 0.3F : 1.0F);
+            auto left = static_cast<int>(std::ranges::count_if(pixel.time, [](float time) { return time > 0; }));
+            float done = 0;
+            for (int use = 0, y = 0; use < static_cast<int>(kTimeUses) && y < height; ++use) {
+                if (pixel.time[use] <= 0)
+                    continue;
+                done += pixel.time[use];
+                const auto fair = static_cast<int>(done / total * static_cast<float>(height) + 0.5F);
+                const int to = std::max(y + 1, std::min(fair, height - --left));
+                for (const QRgb color = blend(m_ground, m_fills[use], strength); y < to; ++y)
+                    bits[y * m_grid.width + x] = color;
+            }
+            for (int y = 0; pixel.longest > outlier && y < height; ++y)
+                bits[y * m_grid.width + x] = m_theme.text.rgb();
+        }
+        return image;
+    }
+
+    void paintHeatMap(const std::vector<const TimelineRow*>& bands) {
+        if (bands.empty())
+            return;
+        const auto oddness = [&](const TimelineRow* band) { return m_frame.summary->oddness()[band->process]; };
+        const bool anyOdd = std::ranges::any_of(bands, [&](const TimelineRow* band) { return oddness(band).odd(); });
+        const int top = bands.front()->top;
+        QImage image(m_grid.width, bands.back()->top + bands.back()->height - top, QImage::Format_RGB32);
+        for (const TimelineRow* band : bands) {
+            zoom(*band, std::numeric_limits<double>::infinity());
+            const float strength = anyOdd && !oddness(band).odd() ? 0.6F : 1.0F;
+            auto* const line = reinterpret_cast<QRgb*>(image.scanLine(band->top - top));
+            for (int x = 0; x < m_grid.width; ++x)
+                line[x] = m_zoomed.merged[x].count > 0 ? heatOf(m_zoomed.merged[x], strength) : m_ground;
+            for (int y = 1; y < band->height; ++y)
+                std::copy_n(line, m_grid.width, reinterpret_cast<QRgb*>(image.scanLine(band->top - top + y)));
+        }
+        m_painter.setClipRect(m_frame.clipOf(top) & m_frame.body);
+        m_painter.drawImage(m_frame.body.left(), m_frame.yOf(top), image);
+        for (const TimelineRow* band : bands)
+            if (oddness(band).odd())
+                drawBox(m_painter, QRectF(m_frame.rectOf(*band)).adjusted(0, -1, 0, 1), Qt::NoBrush,
+                        oddness(band).kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning, 0);
+    }
+
+    /// The colour of the main work, fading into that of waiting as the work's share falls.
+    QRgb heatOf(const MergedSpans& pixel, float strength) const {
+        constexpr auto kWait = static_cast<std::size_t>(TimeUse::Wait);
+        std::size_t most = 0;
+        float work = 0;
+        for (std::size_t use = 0; use < kTimeUses; ++use) {
+            if (use == kWait)
+                continue;
+            work += pixel.time[use];
+            most = pixel.time[use] > pixel.time[most] ? use : most;
+        }
+        const float share = std::min(work / static_cast<float>(m_grid.nanosPerPixel), 1.0F);
+        return blend(pixel.time[kWait] > 0 ? m_fills[kWait] : m_ground, m_fills[most], share * strength);
+    }
+
+    /// Names shift the shade a little, so that neighbours can be told apart. Host work has no role, so it gets a hue.
+    const SiteLook& lookOf(SiteId id) {
+        const auto [entry, added] = m_looks.try_emplace(id);
+        if (added) {
+            const Site& site = m_recording.sites[id];
+            std::uint32_t hash = 2166136261U;
+            for (const char letter : site.name)
+                hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
+            hash >>= 8;
+            QColor fill(m_fills[static_cast<std::size_t>(timeUseOf(site))]);
+            if (site.kind == SpanKind::Annotation)
+                fill = QColor::fromHsl(static_cast<int>(150 + hash % 150), m_theme.isDark ? 46 : 66,
+                                       m_theme.isDark ? 78 : 204);
+            else if (site.kind == SpanKind::Compute)
+                fill = QColor(blend(fill.rgb(), m_ground, static_cast<float>(hash % 4) * 0.045F));
+            entry->second = {qt(site.name), m_recording.measured ? QString() : qt(site.label), fill};
+        }
+        return entry->second;
+    }
+
+    std::vector<Tag> tagsOf(const TimelineRow& row) const {
+        std::vector<Tag> tags;
+        const QRectF rect = m_frame.rectOf(row);
+        if (!row.main || rect.height() < kLowestLabelledRow - 1)
+            return tags;
+        const Process& process = m_recording.processes[row.process];
+        const auto tag = [&](qreal left, qreal room, const QString& text, const QColor& fill) {
+            const qreal width = std::ceil(textWidth(text, m_tagFont)) + 6;
+            if (width <= room)
+                tags.push_back({{left, rect.top(), width, std::min(rect.height(), 14.0)}, text, fill});
+        };
+        const Oddness& oddness = m_frame.summary->oddness()[row.process];
+        const QString verdict = process.end == ProcessEnd::Failed      ? "failed"
+                                : process.end == ProcessEnd::Undecided ? "undecided"
+                                                                       : qt(nameOf(oddness.kind));
+        qreal right = rect.right();
+        if (!verdict.isEmpty()) {
+            right -= std::ceil(textWidth(verdict, m_tagFont)) + 18;
+            tag(right, rect.width(), verdict,
+                oddness.kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning);
+        }
+        if (row.namesParts)
+            forEachPart(row, [&](const Phase& part, const QRect& box) {
+                if (box.width() >= 16)
+                    tag(box.left(), std::min<qreal>(box.width(), right - box.left()), nameOf(part),
+                        m_theme.tint(m_theme.waiting, 0.16));
+            });
+        std::ranges::sort(tags, {}, [](const Tag& each) { return each.rect.left(); });
+        return tags;
+    }
+
+    void forEachPart(const TimelineRow& row, const std::function<void(const Phase&, const QRect&)>& visit) const {
+        const std::vector<Phase>& parts = m_recording.processes[row.process].parts;
+        auto part = std::ranges::lower_bound(parts, static_cast<Moment>(m_frame.window.from), {}, &Phase::end);
+        for (; part != parts.end() && static_cast<double>(part->start) < m_frame.window.to(); ++part)
+            visit(*part, m_frame.rectOf(row, part->start, part->end) & m_frame.rectOf(row));
+    }
+
+    void paintRow(const Gathered& gathered) {
+        const TimelineRow& row = *gathered.row;
+        const QRect rect = m_frame.rectOf(row);
+        m_painter.setClipRect(m_frame.clipOf(row.top) & m_frame.body);
+        if (row.kind == TimelineRow::Kind::Counter)
+            return paintCounter(m_painter, m_frame, rect, row.process, row.counter, m_theme);
+        if (row.kind == TimelineRow::Kind::Parts)
+            return paintParts(row);
+        if (m_recording.processes[row.process].end == ProcessEnd::NoData)
+            m_painter.fillRect(rect, QBrush(m_theme.border, Qt::Dense6Pattern));
+
+        m_tags = tagsOf(row);
+        // Spans lie over one another in a strip of several tracks, where a label would be half covered.
+        m_labels = rect.height() >= kLowestLabelledRow && row.tracks.size() == 1;
+        const bool layered = row.tracks.size() > 1;
+        if (!layered && !gathered.thin.isNull())
+            m_painter.drawImage(rect.topLeft(), gathered.thin);
+        for (const Span& span : gathered.wide)
+            paintSpan(row, span);
+        if (layered && !gathered.thin.isNull())
+            m_painter.drawImage(rect.topLeft(), gathered.thin);
+        for (const Tag& tag : m_tags) {
+            drawBox(m_painter, tag.rect, tag.fill, {}, 2);
+            drawLabel(m_painter, tag.rect, tag.text, m_tagFont, Theme::textOn(tag.fill), Qt::AlignCenter);
+        }
+    }
+
+    void paintParts(const TimelineRow& row) {
+        forEachPart(row, [&](const Phase& part, const QRect& box) {
+            const QColor hue = part.kind == Phase::Kind::Backward ? m_theme.backward
+                               : part.kind == Phase::Kind::Update ? m_theme.optimize
+                                                                  : m_theme.compute;
+            m_painter.fillRect(box.adjusted(0, 0, box.width() > 3 ? -1 : 0, 0), m_theme.tint(hue, 0.18));
+            if (box.width() >= 12)
+                drawLabel(m_painter, box, nameOf(part), m_tagFont, m_theme.text, Qt::AlignCenter, Qt::ElideNone);
+        });
+    }
+
+    void paintSpan(const TimelineRow& row, const Span& span) {
+        QRect rect = m_frame.rectOf(row, span.start, span.end);
+        rect.setWidth(std::max(rect.width() - 1, 1));
+        const bool faded = m_frame.search && !m_frame.search->matches(span);
+        const auto shown = [&](const QColor& fill) {
+            return faded ? QColor(blend(m_ground, fill.rgb(), 0.25F)) : fill;
+        };
+        const SpanKind kind = m_recording.sites[span.site].kind;
+        if (kind == SpanKind::Run)
+            return paintRun(row, span, rect, faded);
+        const SiteLook& look = lookOf(span.site);
+        if (span.open)
+            return paintOpen(span, rect, look.name);
+
+        const Moment waitsUntil = kind == SpanKind::Wait ? span.end
+                                  : span.call
+                                      ? std::clamp(m_recording.calls[*span.call].transferStart, span.start, span.end)
+                                      : span.start;
+        QRect waiting = waitsUntil > span.start ? m_frame.rectOf(row, span.start, waitsUntil) & rect : QRect();
+        QRect working = rect;
+        if (!waiting.isEmpty()) {
+            working.setLeft(waitsUntil < span.end ? std::min(waiting.right() + 1, rect.right()) : rect.right() + 1);
+            m_painter.fillRect(waiting, m_theme.tint(m_theme.waiting, 0.12));
+            m_painter.fillRect(waiting, m_theme.hatch(shown(m_theme.tint(m_theme.waiting, 0.55))));
+        }
+        if (!working.isEmpty())
+            m_painter.fillRect(working, shown(look.fill));
+        if (!m_labels || rect.width() < kNarrowestLabelledSpan)
+            return;
+        if (working.width() >= std::min(waiting.width(), 90))
+            label(working, look.name, look.label, faded ? m_theme.dimText : Theme::textOn(look.fill));
+        else
+            label(waiting, look.name, look.label, m_theme.dimText);
+    }
+
+    void paintRun(const TimelineRow& row, const Span& span, const QRect& rect, bool faded) {
+        const std::uint32_t run = m_recording.lanes[span.lane].tracks[span.depth].details[span.row];
+        const std::vector<RunPiece>& pieces = m_frame.summary->piecesOf(run);
+        Moment from = span.start;
+        QColor first;
+        for (const RunPiece& piece : pieces) {
+            const Moment to = span.start + static_cast<Nanos>(piece.end * static_cast<double>(span.end - span.start));
+            const QColor fill(blend(m_ground, m_fills[static_cast<std::size_t>(piece.use)], faded ? 0.25F : 1.0F));
+            m_painter.fillRect(m_frame.rectOf(row, std::exchange(from, to), to) & rect, fill);
+            first = first.isValid() ? first : fill;
+        }
+        if (m_labels && rect.width() >= 56)
+            label(rect, qt(formatCount(std::ssize(m_recording.runs[run].sites), "op")), {}, Theme::textOn(first));
+    }
+
+    /// A bar with a point in place of an end.
+    void paintOpen(const Span& span, const QRect& bounds, const QString& name) {
+        const QRectF rect = QRectF(bounds).adjusted(0.5, 0.5, 0, -0.5);
+        const qreal point = std::min(rect.height() / 2, rect.width());
+        const QPointF outline[] = {rect.bottomLeft(),
+                                   rect.topLeft(),
+                                   rect.topRight() - QPointF(point, 0),
+                                   {rect.right(), rect.center().y()},
+                                   rect.bottomRight() - QPointF(point, 0)};
+        m_painter.setPen(Qt::NoPen);
+        m_painter.setBrush(m_theme.tint(m_theme.failure, 0.08));
+        m_painter.drawConvexPolygon(outline, 5);
+        m_painter.setPen(QPen(m_theme.tint(m_theme.failure, 0.7), 1));
+        m_painter.setBrush(m_theme.hatch(m_theme.tint(m_theme.failure, 0.35)));
+        m_painter.drawConvexPolygon(outline, 5);
+        if (!m_labels)
+            return;
+        QString cause;
+        constexpr std::size_t kLargestGroupNamed = 64;
+        if (span.call && m_recording.groups[m_recording.calls[*span.call].group].size() <= kLargestGroupNamed) {
+            const std::vector<ProcessId> absent = absentFrom(m_recording, *span.call, kNever);
+            cause = absent.empty()       ? "the calls differ"
+                    : absent.size() == 1 ? "waits for " + qt(m_recording.processes[absent[0]].name)
+                                         : "waits for " + qt(formatCount(std::ssize(absent), "rank"));
+        }
+        label(bounds.adjusted(0, 0, -6, 0), name, cause, m_theme.text);
+    }
+
+    /// The name, and after it whatever fits of the detail, in the widest stretch that no tag covers.
+    void label(const QRect& rect, const QString& name, const QString& detail, QColor color) {
+        QRectF box = rect & m_frame.body;
+        box.setTop(rect.top());
+        box.setHeight(rect.height());
+        for (const Tag& tag : m_tags) {
+            if (tag.rect.right() <= box.left() || tag.rect.left() >= box.right())
+                continue;
+            if (tag.rect.left() - box.left() < box.right() - tag.rect.right())
+                box.setLeft(tag.rect.right());
+            else
+                box.setRight(tag.rect.left());
+        }
+        box.adjust(4, 0, -2, 0);
+        const QFont& font = rect.height() >= 16 ? m_font : m_smallFont;
+        box.setLeft(box.left() + drawLabel(m_painter, box, name, font, color) + 6);
+        color.setAlpha(185);
+        if (box.width() >= 44)
+            drawLabel(m_painter, box, detail, font, color);
+    }
+
+    /// Behind the rows: the transfer, from the first member in sight to the last.
+    void paintBand(const Call& call, const std::vector<Member>& members) {
+        if (members.size() < 2 || isPointToPoint(call.kind) || call.end == kNever)
+            return;
+        const double left = std::max<double>(m_frame.xOf(call.transferStart), m_frame.body.left());
+        const double right = std::min<double>(m_frame.xOf(call.end), m_frame.body.right() + 1);
+        QColor veil = m_theme.communication;
+        veil.setAlpha(m_theme.isDark ? 58 : 66);
+        if (right > left)
+            m_painter.fillRect(QRect(QPoint(qRound(left), members.front().rect.top()),
+                                     QPoint(std::max(qRound(right) - 2, qRound(left)), members.back().rect.bottom())),
+                               veil);
+    }
+
+    /// Over the rows: the member that the others waited for.
+    void paintJoin(const Call& call, const std::vector<Member>& members) {
+        if (isPointToPoint(call.kind) || !m_frame.window.contains(call.transferStart))
+            return;
+        const double x = m_frame.xOf(call.transferStart);
+        const auto last = std::ranges::find(members, call.lastArrival, &Member::process);
+        if (last != members.end() &&
+            std::ranges::any_of(members, [&](const Member& each) { return each.rect.left() < x - 4; }))
+            paintLastArrival(m_painter, {std::round(x), QRectF(last->rect).center().y()}, m_theme);
+    }
+
+    void paintArrows() {
+        std::vector<QLineF> arrows;
+        const auto add = [&](const QRectF& from, Moment sent, const QRectF& to, Moment arrived) {
+            const bool down = to.top() > from.top();
+            const QLineF line(m_frame.xOf(sent), from.center().y(), m_frame.xOf(arrived),
+                              down ? to.top() + 2 : to.bottom() - 2);
+            // Far ends are cut off, since the painter's coordinates are limited.
+            const auto cut = [&](QPointF end) {
+                const double x = std::clamp<double>(end.x(), m_frame.body.left() - 20, m_frame.body.right() + 30);
+                return x == end.x() ? end : line.pointAt((x - line.x1()) / line.dx());
+            };
+            if (line.x2() >= m_frame.body.left() && line.x1() <= m_frame.body.right() + 1 && from != to)
+                arrows.emplace_back(cut(line.p1()), cut(line.p2()));
+        };
+        for (const auto& [id, members] : m_calls) {
+            const Call& call = m_recording.calls[id];
+            if (!isPointToPoint(call.kind) || members.size() != 2 || call.end == kNever)
+                continue;
+            const bool down = members[0].process == m_recording.groups[call.group].front();
+            add(members[down ? 0 : 1].rect, call.transferStart, members[down ? 1 : 0].rect, call.end);
+        }
+        if (arrows.size() > kMostArrows)
+            arrows.clear();
+        const std::size_t sends = arrows.size();
+        const std::span<const Flow> flows = m_frame.summary->flowsNear(static_cast<Moment>(m_frame.window.from),
+                                                                       static_cast<Moment>(m_frame.window.to()));
+        for (const Flow& flow : flows.size() <= 250 * kMostArrows ? flows : flows.first(0)) {
+            const auto from = m_laneRows.find(flow.from);
+            const auto to = m_laneRows.find(flow.to);
+            if (from != m_laneRows.end() && to != m_laneRows.end() && flow.arrived != kNever)
+                add(from->second, flow.sent, to->second, flow.arrived);
+            if (arrows.size() > sends + kMostArrows) {
+                arrows.resize(sends);
+                break;
+            }
+        }
+        QColor color = m_theme.text;
+        color.setAlpha(arrows.size() > 60 ? 110 : 185);
+        for (const QLineF& arrow : arrows)
+            drawArrow(m_painter, arrow.p1(), arrow.p2(), color, 0.9);
+    }
+
+    QPainter& m_painter;
+    const TimelineFrame& m_frame;
+    const Recording& m_recording;
+    const Theme& m_theme;
+    PixelGrid m_grid;
+    QRgb m_ground;
+    std::array<QRgb, kTimeUses> m_fills = {};
+    QFont m_font = Theme::font(11);
+    QFont m_smallFont = Theme::font(10);
+    QFont m_tagFont = Theme::font(10, QFont::DemiBold);
+    ZoomedTrack m_zoomed;
+    std::unordered_map<SiteId, SiteLook> m_looks;
+    /// Each call's members in sight, from top to bottom.
+    std::map<CallId, std::vector<Member>> m_calls;
+    std::unordered_map<LaneId, QRect> m_laneRows;
+    /// Of the row that is being painted.
+    std::vector<Tag> m_tags;
+    bool m_labels = false;
+};
+
+} // namespace
+
+void paintRows(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
+    painter.save();
+    RowPainter(painter, frame, theme).paint();
+    painter.restore();
+}
+
+} // namespace shardscope
