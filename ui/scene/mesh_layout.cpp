@@ -1,0 +1,419 @@
+#include "ui/scene/mesh_layout.h"
+
+#include "ui/scene/paint.h"
+#include "ui/scene/scene.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+namespace shardscope {
+namespace {
+
+constexpr int kLine = 15;
+/// Up to this many hosts, each is a table of its own; beyond, each is a row.
+constexpr std::size_t kMostTitledHosts = 4;
+constexpr std::size_t kFewestRanksFolded = 65;
+constexpr int kLowestNumberedCell = 16;
+/// Labels would take more room than the cells.
+constexpr int kLowestLabelledCell = 6;
+
+/// A mesh, or some hosts. A place with no process holds -1.
+struct Grid {
+    QString name;
+    std::vector<std::string> axes;
+    Shape shape;
+    std::vector<ProcessId> members;
+    /// For each axis, the indices that each of its rows, columns or tables stands for.
+    std::vector<std::vector<Interval>> stretches;
+};
+
+/// Two axes of a grid, at one place on its other axes. A grid of one axis has no rows.
+struct Table {
+    const Grid* grid = nullptr;
+    QString title;
+    Region place;
+    int rowAxis = -1;
+    int columnAxis = 0;
+};
+
+void addHostGrids(const Recording& recording, const std::vector<ProcessId>& processes, std::vector<Grid>& grids) {
+    std::map<int, std::vector<ProcessId>> byHost;
+    for (const ProcessId process : processes)
+        byHost[recording.processes[process].host].push_back(process);
+    if (byHost.size() <= kMostTitledHosts || byHost.begin()->first < 0 ||
+        byHost.rbegin()->first > 4 * std::ssize(byHost)) {
+        for (auto& [host, members] : byHost) {
+            const QString name = host >= 0                             ? QString("host %1").arg(host)
+                                 : grids.empty() && byHost.size() == 1 ? ""
+                                                                       : "others";
+            grids.push_back({name, {""}, {std::ssize(members)}, std::move(members)});
+        }
+        return;
+    }
+    Grid grid{{}, {"host", "device"}, {byHost.rbegin()->first + 1, 0}};
+    for (const auto& [host, members] : byHost)
+        grid.shape[1] = std::max(grid.shape[1], std::ssize(members));
+    grid.members.assign(elementCount(grid.shape), -1);
+    for (const auto& [host, members] : byHost)
+        std::ranges::copy(members, grid.members.begin() + host * grid.shape[1]);
+    grids.push_back(std::move(grid));
+}
+
+std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh> meshes) {
+    std::vector<Grid> grids;
+    std::vector<bool> placed(recording.processes.size(), false);
+    for (const NamedMesh& named : meshes) {
+        Grid grid{qt(named.name), named.mesh.axisNames(), named.mesh.shape()};
+        for (const Rank rank : named.mesh.ranks())
+            grid.members.push_back(processOfRank(recording, rank));
+        const auto same = [&](const Grid& other) { return other.shape == grid.shape && other.members == grid.members; };
+        if (grid.members.empty() || grid.shape.empty() || std::ranges::any_of(grids, same))
+            continue;
+        for (const ProcessId member : grid.members)
+            if (member >= 0)
+                placed[member] = true;
+        grids.push_back(std::move(grid));
+    }
+    std::vector<ProcessId> others;
+    for (ProcessId process = 0; process < std::ssize(placed); ++process)
+        if (!placed[process])
+            others.push_back(process);
+    if (grids.size() == 1 && others.empty())
+        grids[0].name.clear();
+    if (!others.empty())
+        addHostGrids(recording, others, grids);
+    return grids;
+}
+
+/// With no likeness, every index stands alone.
+void stretch(Grid& grid, const std::vector<int>& likeness) {
+    std::vector<int> values(grid.members.size());
+    std::iota(values.begin(), values.end(), 0);
+    for (std::size_t place = 0; place < values.size() && !likeness.empty(); ++place)
+        values[place] = grid.members[place] < 0 ? -1 : likeness[grid.members[place]];
+    grid.stretches = foldAxes(grid.shape, values);
+}
+
+QString textOf(Interval indices) {
+    return indices.length() == 1 ? QString::number(indices.start)
+                                 : QString("%1–%2").arg(indices.start).arg(indices.end - 1);
+}
+
+QString textOf(const Grid& grid, int axis, Interval indices) {
+    return (qt(grid.axes[axis]) + " " + textOf(indices)).trimmed();
+}
+
+/// The two longest axes make the rows and columns, so that there are as few tables as can be.
+void addTables(const Grid& grid, std::vector<Table>& tables) {
+    std::vector<int> axes(grid.shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::ranges::stable_sort(axes, {}, [&](int axis) { return grid.stretches[axis].size(); });
+    const auto outer = std::max<std::ptrdiff_t>(std::ssize(axes) - 2, 0);
+    std::sort(axes.begin(), axes.begin() + outer);
+    std::sort(axes.begin() + outer, axes.end());
+    std::vector<Table> made = {
+        {&grid, grid.name, wholeRegion(grid.shape), axes.size() > 1 ? axes[outer] : -1, axes.back()}};
+    for (const int axis : std::span(axes).first(outer)) {
+        std::vector<Table> split;
+        for (const Table& table : made) {
+            for (const Interval indices : grid.stretches[axis]) {
+                Table& part = split.emplace_back(table);
+                part.place[axis] = indices;
+                part.title += (part.title.isEmpty() ? "" : ", ") + textOf(grid, axis, indices);
+            }
+        }
+        made = std::move(split);
+    }
+    std::ranges::move(made, std::back_inserter(tables));
+}
+
+/// Flows the tables into lines at one size of cell, and cuts those that are too large into blocks.
+class Placer {
+public:
+    Placer(const Recording& recording, std::span<const Table> tables, QSize room, QSize pitch)
+        : m_recording(recording), m_room(room), m_pitch(pitch), m_labelled(pitch.height() >= kLowestLabelledCell),
+          m_gap(pitch.height() >= 44   ? 8
+                : pitch.height() >= 24 ? 4
+                : pitch.height() >= 12 ? 2
+                : pitch.height() >= 4  ? 1
+                                       : 0) {
+        for (const Table& table : tables)
+            if (fits() || pitch == QSize(1, 1))
+                cut(table);
+    }
+
+    bool fits() const { return m_size.width() <= m_room.width() && m_size.height() <= m_room.height(); }
+    /// A table in one piece reads better than slightly larger cells.
+    bool cutsTables() const { return m_cutsTables; }
+
+    MeshLayout build() {
+        m_layout = {.size = m_size, .cellSize = m_pitch - QSize(m_gap, m_gap), .gap = m_gap};
+        m_layout.cellOf.assign(m_recording.processes.size(), -1);
+        for (std::size_t block = 0; block < m_blocks.size(); ++block) {
+            addCells(m_blocks[block], static_cast<int>(block));
+            if (m_labelled)
+                addLabels(m_blocks[block]);
+        }
+        return std::move(m_layout);
+    }
+
+private:
+    struct Block {
+        const Table* table = nullptr;
+        /// In a table with no rows, the columns wrap at `columns.length()`, and `rows` counts the lines.
+        Interval rows;
+        Interval columns;
+        /// The room for labels, and the first cell's corner.
+        QSize margin;
+        QPoint corner;
+    };
+
+    void cut(const Table& table) {
+        const Grid& grid = *table.grid;
+        const std::int64_t columns = std::ssize(grid.stretches[table.columnAxis]);
+        const auto labelWidth = [&](int axis) {
+            qreal width = textWidth(textOf(grid, axis, grid.stretches[axis].back()), m_font);
+            for (const Interval indices : grid.stretches[axis])
+                if (indices.length() > 1)
+                    width = std::max(width, textWidth(textOf(grid, axis, indices), m_font));
+            return m_labelled && !grid.axes[axis].empty() ? static_cast<int>(std::min(width, 90.0)) + 7 : 0;
+        };
+        const auto most = [](int room, int pitch) { return std::max<std::int64_t>(room / pitch, 1); };
+        const int title = m_labelled && !table.title.isEmpty() ? kLine + 2 : 0;
+        const int header = m_labelled && !grid.axes[table.columnAxis].empty() ? kLine : 0;
+        if (table.rowAxis < 0) {
+            if (columns * m_pitch.width() - m_gap <= m_room.width())
+                return place({&table, {0, 1}, {0, columns}, {0, title + header}});
+            const int left = labelWidth(0);
+            const auto wrap = static_cast<std::int64_t>(
+                std::bit_floor(static_cast<std::uint64_t>(most(m_room.width() - left + m_gap, m_pitch.width()))));
+            m_cutsTables = m_cutsTables || wrap < 4;
+            return place({&table, {0, (columns + wrap - 1) / wrap}, {0, wrap}, {left, title}});
+        }
+        const QSize margin(labelWidth(table.rowAxis), title + header);
+        const auto even = [](std::int64_t count, std::int64_t limit) {
+            const std::int64_t parts = (count + limit - 1) / limit;
+            return (count + parts - 1) / parts;
+        };
+        const std::int64_t rows = std::ssize(grid.stretches[table.rowAxis]);
+        const std::int64_t tall = even(rows, most(m_room.height() - margin.height() + m_gap, m_pitch.height()));
+        const std::int64_t wide = even(columns, most(m_room.width() - margin.width() + m_gap, m_pitch.width()));
+        m_cutsTables = m_cutsTables || tall < rows || wide < columns;
+        for (std::int64_t row = 0; row < rows; row += tall)
+            for (std::int64_t column = 0; column < columns; column += wide)
+                place({&table, {row, std::min(row + tall, rows)}, {column, std::min(column + wide, columns)}, margin});
+    }
+
+    void place(Block block) {
+        const QSize size = block.margin + QSize(static_cast<int>(block.columns.length()) * m_pitch.width() - m_gap,
+                                                static_cast<int>(block.rows.length()) * m_pitch.height() - m_gap);
+        const int apart = m_labelled ? 8 + m_gap : 2;
+        if (m_next.x() > 0 && m_next.x() + size.width() > m_room.width())
+            m_next = {0, m_size.height() + apart * 2 / 3 + 1};
+        block.corner = m_next + QPoint(block.margin.width(), block.margin.height());
+        m_size = m_size.expandedTo(size + QSize(m_next.x(), m_next.y()));
+        m_next.rx() += size.width() + apart;
+        m_blocks.push_back(block);
+    }
+
+    void addMembers(const Grid& grid, const Region& place, std::size_t axis, std::int64_t position) {
+        for (std::int64_t index = place[axis].start; index < place[axis].end; ++index) {
+            const std::int64_t at = position * grid.shape[axis] + index;
+            if (axis + 1 < place.size())
+                addMembers(grid, place, axis + 1, at);
+            else if (grid.members[at] >= 0)
+                m_layout.members.push_back(grid.members[at]);
+        }
+    }
+
+    void addCells(const Block& block, int number) {
+        const Table& table = *block.table;
+        const std::vector<Interval>& columns = table.grid->stretches[table.columnAxis];
+        Region place = table.place;
+        // The host of each cell in the row above and of those so far in this one; -1 if it has none, or several.
+        std::vector<int> hosts(block.columns.length(), -1);
+        for (int row = 0; row < block.rows.length(); ++row) {
+            for (int column = 0; column < block.columns.length(); ++column) {
+                const std::int64_t index =
+                    block.columns.start + column + (table.rowAxis < 0 ? row * block.columns.length() : 0);
+                if (index >= std::ssize(columns))
+                    break;
+                place[table.columnAxis] = columns[index];
+                if (table.rowAxis >= 0)
+                    place[table.rowAxis] = table.grid->stretches[table.rowAxis][block.rows.start + row];
+                const std::int64_t first = std::ssize(m_layout.members);
+                addMembers(*table.grid, place, 0, 0);
+                const MeshCell cell{
+                    {block.corner + QPoint(column * m_pitch.width(), row * m_pitch.height()), m_layout.cellSize},
+                    {first, std::ssize(m_layout.members)},
+                    number};
+                const int above = std::exchange(hosts[column], hostOf(cell));
+                if (cell.members.length() == 0)
+                    continue;
+                for (const ProcessId member : m_layout.membersOf(cell))
+                    if (m_layout.cellOf[member] < 0)
+                        m_layout.cellOf[member] = static_cast<int>(m_layout.cells.size());
+                m_layout.cells.push_back(cell);
+                addBoundaries(cell.rect, hosts[column], column > 0 ? hosts[column - 1] : -1, above);
+            }
+        }
+    }
+
+    int hostOf(const MeshCell& cell) const {
+        int host = -1;
+        for (const ProcessId member : m_layout.membersOf(cell))
+            if (const int next = m_recording.processes[member].host;
+                std::exchange(host, next) != next && member != m_layout.members[cell.members.start])
+                return -1;
+        return host;
+    }
+
+    void addBoundaries(const QRect& cell, int host, int left, int above) {
+        if (host < 0 || m_gap < 2)
+            return;
+        const QRectF edge = QRectF(cell).adjusted(-m_gap / 2.0, -m_gap / 2.0, m_gap / 2.0, m_gap / 2.0);
+        if (left >= 0 && left != host)
+            m_layout.hostBoundaries.emplace_back(edge.topLeft(), edge.bottomLeft());
+        if (above >= 0 && above != host)
+            m_layout.hostBoundaries.emplace_back(edge.topLeft(), edge.topRight());
+    }
+
+    void addLabels(const Block& block) {
+        const Table& table = *block.table;
+        const Grid& grid = *table.grid;
+        const QPointF origin = block.corner - QPoint(block.margin.width(), block.margin.height());
+        const auto width = static_cast<qreal>(block.columns.length() * m_pitch.width() - m_gap);
+        const QSize cell = m_layout.cellSize;
+        const std::vector<Interval>& columns = grid.stretches[table.columnAxis];
+        if (!table.title.isEmpty())
+            m_layout.labels.push_back({{origin, QSizeF(block.margin.width() + width + 6, kLine)},
+                                       table.title,
+                                       Qt::AlignLeft | Qt::AlignVCenter,
+                                       true});
+        const auto strideFor = [](qreal needed, int pitch) {
+            return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::ceil(needed / pitch))));
+        };
+        for (int row = 0; block.margin.width() > 0 && row < block.rows.length();
+             row += strideFor(12, m_pitch.height())) {
+            const QString text =
+                table.rowAxis < 0 ? textOf(grid, 0,
+                                           {columns[row * block.columns.length()].start,
+                                            columns[row * block.columns.length()].start + 1})
+                                  : textOf(grid, table.rowAxis, grid.stretches[table.rowAxis][block.rows.start + row]);
+            m_layout.labels.push_back(
+                {QRectF(origin.x(), block.corner.y() + row * m_pitch.height(), block.margin.width() - 6, cell.height()),
+                 text, Qt::AlignRight | Qt::AlignVCenter});
+        }
+        if (grid.axes[table.columnAxis].empty() || (table.rowAxis < 0 && block.margin.width() > 0))
+            return;
+        // Each column is named in full if there is room. Else the axis is named once, before the numbers.
+        qreal widest = 0;
+        for (std::int64_t column = block.columns.start; column < block.columns.end; ++column)
+            widest = std::max(widest, textWidth(textOf(columns[column]), m_font));
+        const QString axis = qt(grid.axes[table.columnAxis]);
+        const bool inFull = widest + textWidth(axis, m_font) + 8 <= m_pitch.width() || block.margin.width() == 0;
+        const qreal top = block.corner.y() - kLine - 1;
+        if (!inFull)
+            m_layout.labels.push_back(
+                {{origin.x(), top, block.margin.width() - 6.0, kLine}, axis, Qt::AlignRight | Qt::AlignVCenter});
+        const int stride = strideFor(widest + 3 + (inFull ? textWidth(axis, m_font) + 4 : 0), m_pitch.width());
+        for (int column = 0; column < block.columns.length(); column += stride) {
+            const Interval indices = columns[block.columns.start + column];
+            const QRectF box(block.corner.x() + column * m_pitch.width(), top, stride * m_pitch.width() - m_gap, kLine);
+            m_layout.labels.push_back({stride == 1 ? box.adjusted(-m_gap / 2.0, 0, m_gap / 2.0, 0) : box,
+                                       inFull ? textOf(grid, table.columnAxis, indices) : textOf(indices),
+                                       stride == 1 ? Qt::AlignCenter : Qt::AlignLeft | Qt::AlignVCenter});
+        }
+    }
+
+    const Recording& m_recording;
+    QFont m_font = Theme::font(10);
+    QSize m_room;
+    QSize m_pitch;
+    bool m_labelled;
+    int m_gap;
+    std::vector<Block> m_blocks;
+    QPoint m_next;
+    QSize m_size = {0, 0};
+    bool m_cutsTables = false;
+    MeshLayout m_layout;
+};
+
+MeshLayout fitted(const Recording& recording, const std::vector<Grid>& grids, QSize room) {
+    std::vector<Table> tables;
+    std::int64_t cells = 0;
+    for (const Grid& grid : grids) {
+        addTables(grid, tables);
+        std::int64_t count = 1;
+        for (const std::vector<Interval>& stretches : grid.stretches)
+            count *= std::ssize(stretches);
+        cells += count;
+    }
+    std::optional<Placer> best;
+    double bestWorth = 0;
+    for (const int height :
+         {104, 88, 76, 66, 58, 52, 46, 40, 34, 30, 26, 23, 20, 18, 16, 14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1}) {
+        for (const double aspect : {2.6, 2.2, 1.8, 1.5, 1.25, 1.0}) {
+            const QSize pitch(std::min(static_cast<int>(height * aspect), 190), height);
+            // A cell is as good as the text that it can hold, which wants width more than height.
+            double worth = std::min<double>(height, pitch.width() / 1.5) + 0.002 * height * aspect + 0.01 * height;
+            if (worth <= bestWorth || cells * pitch.width() * height > std::int64_t{room.width()} * room.height() * 2)
+                continue;
+            Placer placer(recording, tables, room, pitch);
+            worth *= placer.cutsTables() ? 0.7 : 1;
+            if (placer.fits() && worth > bestWorth) {
+                best.emplace(std::move(placer));
+                bestWorth = worth;
+            }
+        }
+    }
+    return best ? best->build() : Placer(recording, tables, room, {1, 1}).build();
+}
+
+} // namespace
+
+const MeshCell* MeshLayout::cellAt(QPointF point) const {
+    const qreal reach = gap / 2.0;
+    const auto found = std::ranges::find_if(cells, [&](const MeshCell& cell) {
+        const QRectF rect = QRectF(cell.rect).adjusted(-reach, -reach, reach, reach);
+        return point.x() >= rect.left() && point.x() < rect.right() && point.y() >= rect.top() &&
+               point.y() < rect.bottom();
+    });
+    return found == cells.end() ? nullptr : &*found;
+}
+
+const MeshCell* MeshLayout::neighbourOf(const MeshCell& cell, QPoint direction) const {
+    const MeshCell* nearest = nullptr;
+    int least = std::numeric_limits<int>::max();
+    for (const MeshCell& other : cells) {
+        const QPoint offset = other.rect.topLeft() - cell.rect.topLeft();
+        const int along = QPoint::dotProduct(offset, direction);
+        const int cost = along + 8 * (offset.manhattanLength() - along);
+        if (along > 0 && cost < least) {
+            nearest = &other;
+            least = cost;
+        }
+    }
+    return nearest;
+}
+
+MeshLayout layOutMesh(const RecordingSummary& summary, std::span<const NamedMesh> meshes, QSize room, bool fold) {
+    const Recording& recording = summary.recording();
+    std::vector<Grid> grids = gridsOf(recording, meshes);
+    for (Grid& grid : grids)
+        stretch(grid, {});
+    MeshLayout layout = fitted(recording, grids, room);
+    if (!fold || recording.processes.size() < kFewestRanksFolded ||
+        (recording.processes.size() <= 256 && layout.cellSize.height() >= kLowestNumberedCell))
+        return layout;
+    const std::vector<int> likeness = likenessOf(recording, summary.oddness());
+    for (Grid& grid : grids)
+        stretch(grid, likeness);
+    MeshLayout folded = fitted(recording, grids, room);
+    folded.folded = true;
+    return folded.cells.size() * 2 <= layout.cells.size() ? folded : layout;
+}
+
+} // namespace shardscope
