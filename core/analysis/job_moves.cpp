@@ -47,6 +47,13 @@ std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& clus
     return all;
 }
 
+std::optional<std::size_t> largestOf(const std::vector<MoveTraffic>& traffic) {
+    if (traffic.empty())
+        return std::nullopt;
+    const auto order = [](const MoveTraffic& one) { return std::pair(one.defective, one.bytes); };
+    return std::ranges::max_element(traffic, {}, order) - traffic.begin();
+}
+
 bool carriesOut(const Op& op, const TensorMove& move) {
     return op.origin == move.consumer && !move.reason.empty() && op.reason.find(move.reason) != std::string::npos;
 }

@@ -22,6 +22,9 @@ struct MoveTraffic {
 std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& cluster, bool corrected,
                                    std::int64_t batch = 1);
 
+/// The move to look at first: the largest, among those that go wrong if any does.
+std::optional<std::size_t> largestOf(const std::vector<MoveTraffic>& traffic);
+
 /// Whether a pass inserted `op` to carry out `move`.
 bool carriesOut(const Op& op, const TensorMove& move);
 

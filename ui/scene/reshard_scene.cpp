@@ -56,9 +56,8 @@ QString placementText(const Layout& layout, int meshAxis) {
 ReshardScene::ReshardScene(ReshardStoryPtr story, Options options)
     : m_story(std::move(story)), m_options(options), m_projection(m_story->plan),
       m_position(static_cast<double>(m_story->beats.size())) {
-    if (m_options.focus && !m_story->plan.ranks.contains(*m_options.focus))
-        m_options.focus.reset();
-    m_focus = m_options.focus ? *m_options.focus : m_story->mostTellingRank();
+    m_focus = m_options.focus && m_story->plan.ranks.contains(*m_options.focus) ? *m_options.focus
+                                                                                : m_story->mostTellingRank();
     layOut();
 }
 
@@ -246,6 +245,12 @@ void ReshardScene::addCards(int across, qreal side) {
             ++index;
         }
     }
+}
+
+const ReshardScene::Control* ReshardScene::controlAt(QPointF point) const {
+    const auto found =
+        std::ranges::find_if(m_controls, [&](const Control& control) { return control.bounds.contains(point); });
+    return m_options.editable && found != m_controls.end() ? &*found : nullptr;
 }
 
 const ReshardScene::Row* ReshardScene::rowOf(Rank rank) const {

@@ -42,6 +42,10 @@ public:
     void setPosition(double beats) { m_position = beats; }
 
     const std::vector<Control>& controls() const { return m_controls; }
+    /// Null if there is none, or if the picture is not editable.
+    const Control* controlAt(QPointF point) const;
+    /// The rank that was asked to be followed.
+    std::optional<Rank> focus() const { return m_options.focus; }
     /// The ranks that have a row, ascending.
     std::vector<Rank> shownRanks() const;
     /// The rank whose row or card is at this point.

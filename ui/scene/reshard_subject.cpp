@@ -25,9 +25,7 @@ std::optional<std::size_t> largestMove(const Workspace& workspace,
     if (indices.size() < 2)
         return indices.empty() ? std::nullopt : std::optional(indices.front());
     const MoveSettings settings = moveSettingsOf(workspace);
-    const std::vector<MoveTraffic> traffic = trafficOf(chosen, settings.cluster, settings.corrected, settings.batch);
-    const auto order = [](const MoveTraffic& one) { return std::pair(one.defective, one.bytes); };
-    return indices[std::ranges::max_element(traffic, {}, order) - traffic.begin()];
+    return indices[*largestOf(trafficOf(chosen, settings.cluster, settings.corrected, settings.batch))];
 }
 
 struct OpAtCursor {
@@ -143,7 +141,7 @@ MoveSettings moveSettingsOf(const Workspace& workspace) {
     return settings;
 }
 
-std::optional<ReshardSubject> subjectOf(const ViewState& state) {
+std::optional<ReshardSubject> subjectOf(const ViewState& state, std::optional<std::size_t> largest) {
     if (!state.workspace)
         return std::nullopt;
     const Workspace& workspace = *state.workspace;
@@ -157,15 +155,17 @@ std::optional<ReshardSubject> subjectOf(const ViewState& state) {
     for (const OpAtCursor& at : opsAtCursor(state))
         if (const auto move = moveOfOp(*workspace.plan, at.program->op(at.ref)))
             return subjectOfMove(workspace, *move);
-    const auto largest = largestMove(workspace, [](const TensorMove&) { return true; });
+    if (!largest)
+        largest = largestMove(workspace, [](const TensorMove&) { return true; });
     return largest ? std::optional(subjectOfMove(workspace, *largest)) : std::nullopt;
 }
 
 int beatsAtCursor(const ViewState& state, const ReshardStory& story) {
     std::int64_t beats = std::ssize(story.beats);
-    if (!story.subject.move || !state.workspace || !state.workspace->plan || !story.trace.schedule.stuck.empty())
+    if (!story.subject.move || !state.workspace || !state.workspace->plan ||
+        *story.subject.move >= state.workspace->plan->moves.size() || !story.trace.schedule.stuck.empty())
         return static_cast<int>(beats);
-    const TensorMove& move = state.workspace->plan->moves.at(*story.subject.move);
+    const TensorMove& move = state.workspace->plan->moves[*story.subject.move];
     // The move is as far as its slowest rank. A rank's n-th call for it is its n-th communicating step.
     for (const OpAtCursor& at : opsAtCursor(state)) {
         const auto own = story.plan.ranks.find(at.rank);

@@ -19,8 +19,9 @@ struct MoveSettings {
 MoveSettings moveSettingsOf(const Workspace& workspace);
 
 /// The move that is selected, or whose finding, op or tensor is. Else a selected tensor that stays where it is, the
-/// move that is under way at the cursor, or the move of the largest tensor. Nothing if the job has none of them.
-std::optional<ReshardSubject> subjectOf(const ViewState& state);
+/// move that is under way at the cursor, or the largest move. Nothing if the job has none of them.
+/// A caller that knows the largest move passes it, to spare the search.
+std::optional<ReshardSubject> subjectOf(const ViewState& state, std::optional<std::size_t> largest = std::nullopt);
 
 /// The beats that are over at the cursor while the move is under way; at other times, all of them.
 int beatsAtCursor(const ViewState& state, const ReshardStory& story);
