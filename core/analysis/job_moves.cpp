@@ -5,6 +5,12 @@
 
 namespace shardscope {
 
+bool avoidsReshardDefects(const ParallelPlan& plan) {
+    return std::ranges::none_of(plan.findings, [](const Finding& finding) {
+        return finding.severity == Severity::Error && finding.code.starts_with("reshard_");
+    });
+}
+
 ReshardRequest requestOf(const TensorMove& move, const Cluster& cluster, bool corrected, std::int64_t batch) {
     ReshardRequest request{
         .planner = move.planner,

@@ -7,6 +7,9 @@
 
 namespace shardscope {
 
+/// Whether the job was planned without Paddle's reshard defects: it was corrected, or placed by our own rules.
+bool avoidsReshardDefects(const ParallelPlan& plan);
+
 /// What plans the move again. A length that only a run decides becomes `batch`, rounded up to what both layouts divide.
 ReshardRequest requestOf(const TensorMove& move, const Cluster& cluster, bool corrected, std::int64_t batch = 1);
 

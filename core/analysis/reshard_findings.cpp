@@ -30,7 +30,8 @@ bool gathersWhole(const TensorMove& move) {
 class Advisor {
 public:
     Advisor(const ParallelPlan& plan, const Cluster& cluster)
-        : m_plan(plan), m_cluster(cluster), m_traffic(trafficOf(plan, cluster, false)), m_placed(plan.source.get()) {
+        : m_plan(plan), m_cluster(cluster), m_traffic(trafficOf(plan, cluster, avoidsReshardDefects(plan))),
+          m_placed(plan.source.get()) {
         // The last program for the whole job knows where each layout came from.
         for (const PassStage& stage : plan.stages)
             if (stage.programs.size() == 1 && plan.ranks.size() > 1)

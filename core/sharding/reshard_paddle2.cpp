@@ -116,7 +116,7 @@ private:
 
     void noteRemainder() {
         for (const Layout* layout : {&m_request.from, &m_request.to})
-            if (const auto uneven = unevenSplit(*layout, m_request.shape); uneven && elementCount(m_request.shape) > 0)
+            if (const auto uneven = unevenSplit(*layout, m_request.shape); uneven)
                 note(Effect::InSteps, "reshard_drops_remainder",
                      fmt::format("drops the last {}: {}", formatCount(uneven->length % uneven->parts, "position"),
                                  uneven->text(layout->mesh)),

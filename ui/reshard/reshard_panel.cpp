@@ -211,6 +211,7 @@ bool ReshardPanel::onBench() const {
 void ReshardPanel::switchToBench(bool wanted) {
     if (wanted && m_subject && !onBench()) {
         m_bench = {m_subject->request, m_subject->cluster};
+        m_bench.request.corrected = false;
         m_benchFocus.reset();
     }
     if (std::exchange(m_benchWanted, wanted) != wanted && isVisible())

@@ -135,7 +135,7 @@ ProgramPtr annotatableProgram(const Workspace& workspace) {
 
 MoveSettings moveSettingsOf(const Workspace& workspace) {
     MoveSettings settings{workspace.job ? workspace.job->cluster : *clusterPreset("a100")};
-    settings.corrected = workspace.scenario && workspace.scenario->corrected;
+    settings.corrected = workspace.plan && avoidsReshardDefects(*workspace.plan);
     if (workspace.job)
         settings.batch = workspace.job->assume.batchSize.value_or(1);
     return settings;
