@@ -14,9 +14,14 @@ ProcessId processAtCursor(const ViewState& state) {
     if (state.selection.process)
         return *state.selection.process;
     const auto& processes = recording->processes;
-    if (const auto culprit = std::ranges::find(processes, true, &Process::culprit);
-        culprit != processes.end() && state.cursor == recording->end)
-        return static_cast<ProcessId>(culprit - processes.begin());
+    if (state.cursor == recording->end) {
+        const auto trouble = [](const Process& process) {
+            const bool stopped = process.end != ProcessEnd::Finished && process.end != ProcessEnd::NoData;
+            return process.end == ProcessEnd::Failed ? 3 : !stopped ? 0 : process.culprit ? 2 : 1;
+        };
+        if (const auto worst = std::ranges::max_element(processes, {}, trouble); trouble(*worst) > 0)
+            return static_cast<ProcessId>(worst - processes.begin());
+    }
     ProcessId latest = 0;
     Moment latestEnd = -1;
     for (ProcessId process = 0; process < std::ssize(processes) && latestEnd < state.cursor; ++process) {

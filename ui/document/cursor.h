@@ -6,8 +6,8 @@
 
 namespace shardscope {
 
-/// The selected process. With none selected: a culprit at the end of a run that went wrong, else the first process
-/// whose op ended last. -1 if nothing ran.
+/// The selected process. With none selected: at the end of a run that went wrong, one that failed or is stuck, a
+/// culprit if possible; else the first process whose op ended last. -1 if nothing ran.
 ProcessId processAtCursor(const ViewState& state);
 
 /// The op of this process that ends at `moment`, on whichever stream; else the one that it is in, or last did.

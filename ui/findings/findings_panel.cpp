@@ -5,6 +5,7 @@
 #include "ui/widgets/panel.h"
 #include "ui/widgets/text_block.h"
 
+#include <QAction>
 #include <QApplication>
 #include <QBoxLayout>
 #include <QClipboard>
@@ -153,7 +154,7 @@ QWidget* detailsOf(const Finding& finding, const Theme& theme) {
 std::string checksOf(const Workspace& workspace) {
     if (!workspace.run)
         return workspace.recording ? "The recorded calls were checked for hangs and mismatches." : "Nothing ran.";
-    std::string text = "Every rank finished, every call matched its peers', and memory sufficed.";
+    std::string text = "Every rank finished, every call matched, and no device ran out of memory.";
     if (workspace.matchesOneDevice.value_or(false))
         return text + " The values match a one-device run.";
     return text + " The values were not compared with a one-device run.";
@@ -161,14 +162,16 @@ std::string checksOf(const Workspace& workspace) {
 
 class FindingsPanel : public Panel {
 public:
-    explicit FindingsPanel(Document& document) : Panel(document), m_scroll(new QScrollArea) {
+    explicit FindingsPanel(Document& document)
+        : Panel(document), m_scroll(new QScrollArea),
+          m_next(addNamedAction(this, "Next Finding", "forward", Qt::Key_F8)) {
         m_scroll->setWidgetResizable(true);
         m_scroll->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
         m_scroll->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
         auto* whole = new QVBoxLayout(this);
         whole->setContentsMargins({});
         whole->addWidget(m_scroll);
-        connect(addNamedAction(this, "Next Finding", "chevron-down", Qt::Key_F8), &QAction::triggered, this, [this] {
+        connect(m_next, &QAction::triggered, this, [this] {
             const Workspace* workspace = this->document().workspace();
             if (workspace != nullptr && !workspace->findings.empty())
                 activate(m_last ? (*m_last + 1) % workspace->findings.size() : 0);
@@ -181,6 +184,7 @@ protected:
         if (changes.testFlag(WorkspaceChange)) {
             m_listed = kPage;
             m_last.reset();
+            m_next->setEnabled(document().workspace() != nullptr && !document().workspace()->findings.empty());
         }
         if (changes & (WorkspaceChange | ThemeChange))
             rebuild();
@@ -294,9 +298,8 @@ private:
             addHeading("Assumed");
         for (const Assumed& assumed : workspace.assumed)
             html += paragraph(
-                TextBlock::styled(assumed.text + " Change it with ", theme.dimText) +
-                TextBlock::styled(assumed.key, theme.text, "font-family:\"JetBrains Mono\",monospace;font-size:11px") +
-                TextBlock::styled(".", theme.dimText));
+                TextBlock::styled(assumed.text + " Scenario key: ", theme.dimText) +
+                TextBlock::styled(assumed.key, theme.text, "font-family:\"JetBrains Mono\",monospace;font-size:11px"));
         auto* notes = new TextBlock;
         notes->setAccessibleName("Notes");
         notes->setContent(html);
@@ -321,6 +324,7 @@ private:
     }
 
     QScrollArea* m_scroll;
+    QAction* m_next;
     QVBoxLayout* m_column = nullptr;
     std::vector<Item> m_items;
     std::size_t m_listed = kPage;

@@ -381,7 +381,7 @@ private:
                                        [id](const Slot& port) { return std::ranges::count(port.variables, id) > 0; });
         };
         for (const bool writes : {true, false}) {
-            auto& facts = group(writes ? "Written by" : "Read by");
+            auto& facts = group(writes ? "Writers" : "Readers");
             for (std::int32_t block = 0; block < std::ssize(program->blocks); ++block)
                 for (std::int32_t index = 0; index < std::ssize(program->blocks[block].ops); ++index)
                     if (const Op& op = program->op({block, index}); names(writes ? op.outputs : op.inputs))

@@ -118,10 +118,8 @@ QTreeView::item:selected, QListView::item:selected, QTreeView::branch:selected {
 QTreeView::branch:has-children:closed { image: url(:/icons/chevron-right.svg); }
 QTreeView::branch:has-children:open { image: url(:/icons/chevron-down.svg); }
 QHeaderView, QTableCornerButton::section { background: $canvas; border: none; }
-QHeaderView::section { background: $canvas; color: $dim; border: none; padding: 3px 5px; }
+QHeaderView::section { background: $canvas; color: $dim; border: none; padding: 2px 5px; }
 QHeaderView::section:horizontal { border-bottom: 1px solid $line; }
-QHeaderView::down-arrow { image: url(:/icons/chevron-down.svg); width: 12px; height: 12px; }
-QHeaderView::up-arrow { image: url(:/icons/chevron-up.svg); width: 12px; height: 12px; }
 QScrollBar { background: $canvas; border: none; }
 QScrollBar:vertical { width: 10px; }
 QScrollBar:horizontal { height: 10px; }
@@ -138,7 +136,7 @@ QTabBar::tab { background: transparent; color: $dim; padding: 6px 11px; border-b
 QTabBar::tab:hover { color: $text; }
 QTabBar::tab:selected { color: $text; border-bottom-color: $accent; }
 QTabBar::tab:selected:focus { background: $selected; }
-QTabBar#perspectives::tab { height: 23px; padding-top: 8px; }
+QTabBar#perspectives::tab { height: 23px; padding: 7px 11px; }
 )";
 
 QPalette paletteOf(const Theme& theme, const QColor& faint) {

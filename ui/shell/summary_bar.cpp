@@ -6,6 +6,7 @@
 
 #include <QActionGroup>
 #include <QBoxLayout>
+#include <QCheckBox>
 #include <QMenu>
 #include <QPushButton>
 #include <QToolButton>
@@ -47,7 +48,8 @@ Verdict verdictOf(const Workspace& workspace, const Theme& theme) {
 
 SummaryBar::SummaryBar(Document& document, QMenu& menu, QWidget* parent)
     : QFrame(parent), m_document(document), m_outcome(new QPushButton), m_figures(new QHBoxLayout),
-      m_assumed(new QToolButton), m_fidelity(new QToolButton), m_corrected(addNamedAction(&menu, "Corrected")) {
+      m_assumed(new QToolButton), m_fidelity(new QToolButton), m_correctedBox(new QCheckBox("Corrected")),
+      m_corrected(addNamedAction(&menu, "Corrected")) {
     setObjectName("summary");
     setAccessibleName("Summary of the run");
     setFixedHeight(38);
@@ -65,7 +67,10 @@ SummaryBar::SummaryBar(Document& document, QMenu& menu, QWidget* parent)
         scenario.corrected = on;
         m_document.edit(scenario, on ? "Run Corrected" : "Run as Paddle Does");
     });
-    m_correctedButton = buttonFor(m_corrected, Qt::ToolButtonTextOnly);
+    m_correctedBox->setToolTip(m_corrected->toolTip());
+    m_correctedBox->setFocusPolicy(Qt::TabFocus);
+    connect(m_correctedBox, &QCheckBox::clicked, m_corrected, &QAction::trigger);
+    connect(m_corrected, &QAction::toggled, m_correctedBox, &QCheckBox::setChecked);
 
     QMenu* fidelities = menu.addMenu("Fidelity");
     auto* group = new QActionGroup(this);
@@ -95,8 +100,10 @@ SummaryBar::SummaryBar(Document& document, QMenu& menu, QWidget* parent)
     row->addSpacing(12);
     row->addLayout(m_figures);
     row->addStretch();
-    for (QWidget* button : {m_assumed, m_fidelity, m_correctedButton})
-        row->addWidget(button);
+    row->addWidget(m_assumed);
+    row->addWidget(m_fidelity);
+    row->addSpacing(4);
+    row->addWidget(m_correctedBox);
 
     // An edit that failed or was cancelled must not leave its setting showing, hence `busyChanged`.
     for (const auto signal : {&Document::workspaceChanged, &Document::busyChanged})
@@ -138,7 +145,7 @@ void SummaryBar::refresh() {
     for (QAction* action : {m_corrected, m_values, m_shapes})
         action->setEnabled(editable);
     m_fidelity->setVisible(editable);
-    m_correctedButton->setVisible(editable && !workspace->release.empty());
+    m_correctedBox->setVisible(editable && !workspace->release.empty());
     if (workspace == nullptr || m_document.busy())
         return;
     if (editable) {

@@ -4,6 +4,7 @@
 
 #include <QFrame>
 
+class QCheckBox;
 class QHBoxLayout;
 class QMenu;
 class QPushButton;
@@ -35,7 +36,7 @@ private:
     QHBoxLayout* m_figures;
     QToolButton* m_assumed;
     QToolButton* m_fidelity;
-    QToolButton* m_correctedButton = nullptr;
+    QCheckBox* m_correctedBox;
     QAction* m_corrected;
     QAction* m_values = nullptr;
     QAction* m_shapes = nullptr;

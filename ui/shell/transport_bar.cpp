@@ -126,7 +126,10 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
                                {"By Communication", unit(StepUnit::Communication)},
                                {"By Training Step", unit(StepUnit::TrainingStep)}},
                               0));
-    row->addWidget(addChoices("Step In", {{"Selected Rank", scope(false)}, {"All Ranks", scope(true)}}, 0));
+    m_scope = addChoices("Ranks to Step In", {{"Selected Rank", scope(false)}, {"All Ranks", scope(true)}}, 0);
+    m_scope->setMinimumWidth(100);
+    connect(m_scope->menu(), &QMenu::triggered, this, &TransportBar::refresh, Qt::QueuedConnection);
+    row->addWidget(m_scope);
     row->addWidget(addChoices("Play Speed",
                               {{"¼×", speed(kNormalSpeed / 4)},
                                {"1×", speed(kNormalSpeed)},
@@ -272,6 +275,8 @@ void TransportBar::refresh() {
     if (process < 0)
         return;
     const Recording& recording = *m_document.recording();
+    const bool inOne = m_document.selection().process && !m_allRanks;
+    m_scope->setText(inOne ? "In " + qt(recording.processes[process].name).replace('&', "&&") : "In all ranks");
     m_position->setText(qt(describePosition(recording, process, m_document.cursor())));
     m_sentence->setText(qt(describeActivity(recording, process, m_document.cursor())));
 }

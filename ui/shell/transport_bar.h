@@ -53,6 +53,7 @@ private:
     QMenu& m_menu;
     QList<QAction*> m_commands;
     QAction* m_play = nullptr;
+    QToolButton* m_scope = nullptr;
     Scrubber* m_scrubber;
     ElidedLabel* m_position;
     ElidedLabel* m_sentence;

@@ -19,6 +19,7 @@ public:
     /// Asks for the width of the present text.
     void fitText();
     QSize sizeHint() const override { return {m_wantedWidth, 20}; }
+    QSize minimumSizeHint() const override { return {0, 20}; }
 
 protected:
     bool event(QEvent* event) override;
