@@ -79,8 +79,8 @@ QAction& Window::action(const QString& text) {
     throw std::runtime_error("there is no action " + text.toStdString());
 }
 
-void Window::click(const QString& button) {
-    QTest::mouseClick(&find<QAbstractButton>(button), Qt::LeftButton);
+void Window::click(const QString& button, QWidget* parent) {
+    QTest::mouseClick(&find<QAbstractButton>(button, parent), Qt::LeftButton);
     waitUntilIdle();
 }
 

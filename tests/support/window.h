@@ -32,7 +32,7 @@ public:
     QAction& action(const QString& text);
 
     /// Each of these waits until the window is idle again.
-    void click(const QString& button);
+    void click(const QString& button, QWidget* parent = nullptr);
     void press(Qt::Key key, Qt::KeyboardModifiers modifiers = {});
     void trigger(const QString& text);
 

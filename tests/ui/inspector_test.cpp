@@ -8,6 +8,7 @@
 
 #include <QAbstractItemModelTester>
 #include <QClipboard>
+#include <QDockWidget>
 #include <QTableView>
 
 #include <cmath>
@@ -53,7 +54,7 @@ private slots:
         QVERIFY(values.ranks[0].justChanged);
         QVERIFY(identical(*values.ranks[0].elements(), *values.ranks[1].elements()));
 
-        window.click("Follow the Cursor");
+        window.click("Follow the Cursor", window.area().find("inspector")->dock);
         window.press(Qt::Key_F10);
         QCOMPARE(valuesOf(window).variable, "z");
         QVERIFY(!valuesOf(window).ranks[0].justChanged);

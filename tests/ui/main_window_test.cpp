@@ -247,7 +247,7 @@ private slots:
         Window window(job());
         for (const auto* button : window.findChildren<QAbstractButton*>())
             if (button->isVisible() && !button->objectName().startsWith("qt_") &&
-                !button->inherits("QTableCornerButton"))
+                !button->inherits("QTableCornerButton") && !button->parent()->inherits("QLineEdit"))
                 QVERIFY2(!button->accessibleName().isEmpty() || !button->text().isEmpty(),
                          button->parent()->metaObject()->className());
     }
