@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "parallel/paddle2/completion.h"
+#include "parallel/paddle2/lengths.h"
 
 #include <algorithm>
 
@@ -17,7 +18,7 @@ Result<VarId> variableNamed(const Program& program, const std::string& name, con
     return fail(where, "'{}' is annotated, but the program has no such variable{}", name, suggestion(name, names));
 }
 
-Result<DimsMapping> mappingOf(const Planning& job, const ShardAnnotation& shard, VarId id) {
+Result<DimsMapping> mappingOf(const Planning& job, const ShardAnnotation& shard, VarId id, const Shape& shape) {
     const Variable& variable = job.program.variable(id);
     const Layout layout = SS_TRY(job.request.annotations.layoutOf(shard));
     if (layout.hasPartial())
@@ -31,8 +32,8 @@ Result<DimsMapping> mappingOf(const Planning& job, const ShardAnnotation& shard,
     for (int axis = 0; axis < axes; ++axis) {
         if (mapping[axis] == -1)
             continue;
-        const std::int64_t length = (*variable.shape)[axis], parts = layout.mesh.shape()[mapping[axis]];
-        const bool wasCut = variable.shape != job.request.main->variable(id).shape;
+        const std::int64_t length = shape[axis], parts = layout.mesh.shape()[mapping[axis]];
+        const bool wasCut = job.request.pipeline && shape != job.request.main->variable(id).shape;
         if (length > 0 && length % parts != 0)
             return fail(shard.where,
                         "axis {} of '{}' has length {}{}, which the {} ranks of '{}' do not divide: Paddle 2 splits "
@@ -47,7 +48,7 @@ Result<DimsMapping> mappingOf(const Planning& job, const ShardAnnotation& shard,
 class Annotator {
 public:
     Annotator(Planning& job, CompletionGraph& graph)
-        : m_job(job), m_graph(graph), m_versions(job.program.variables().size()) {
+        : m_job(job), m_graph(graph), m_shapes(shapesGivenFeeds(job)), m_versions(job.program.variables().size()) {
         for (TensorNode& tensor : graph.tensors)
             m_versions[tensor.variable].push_back(&tensor);
         for (OpNode& node : graph.ops)
@@ -56,7 +57,7 @@ public:
 
     Result<void> shard(const ShardAnnotation& shard) {
         const VarId id = SS_TRY(variableNamed(m_job.program, shard.variable, shard.where));
-        const DimsMapping mapping = SS_TRY(mappingOf(m_job, shard, id));
+        const DimsMapping mapping = SS_TRY(mappingOf(m_job, shard, id, m_shapes[id]));
         if (m_versions[id].empty() && primalOf(m_job.program, id) != kNoVar)
             return fail(shard.where, "'{}' is a gradient, which follows its forward op: annotate '{}' instead",
                         shard.variable, m_job.nameOf(primalOf(m_job.program, id)));
@@ -105,11 +106,11 @@ public:
             DimsMapping mapping(axisCountOf(variable), -1);
             if (!variable.feed || mapping.empty())
                 continue;
-            if (variable.shape->front() > 0 && variable.shape->front() % parts != 0)
+            if (const std::int64_t rows = m_shapes[id].front(); rows > 0 && rows % parts != 0)
                 return fail(Location{m_job.program.file},
                             "axis 0 of '{}' has length {}, which {} ranks do not divide: without annotations, Paddle "
                             "splits each feed equally over all ranks",
-                            variable.name, variable.shape->front(), parts);
+                            variable.name, rows, parts);
             mapping.front() = parts > 1 ? 0 : -1;
             annotate(id, mesh, mapping);
         }
@@ -130,7 +131,7 @@ private:
 
     Result<void> pinViews(const std::vector<OpNode*>& nodes, const ShardAnnotation& view) {
         const VarId id = SS_TRY(variableNamed(m_job.program, view.variable, view.where));
-        const DimsMapping mapping = SS_TRY(mappingOf(m_job, view, id));
+        const DimsMapping mapping = SS_TRY(mappingOf(m_job, view, id, m_shapes[id]));
         bool used = false;
         for (OpNode* node : nodes) {
             const auto pin = [&](const std::vector<int>& operands, std::vector<DimsMapping>& views) {
@@ -151,6 +152,7 @@ private:
 
     Planning& m_job;
     CompletionGraph& m_graph;
+    std::vector<Shape> m_shapes;
     std::vector<std::vector<TensorNode*>> m_versions;
     std::map<OpRef, OpNode*> m_ops;
 };

@@ -65,6 +65,13 @@ std::vector<bool> GlobalNormClip::countedBy(Rank rank, const Program& program, c
                       .evidence = {move->reason},
                       .fix = "Annotate that parameter as its op wants it, so that it needs no reshard.",
                       .place = m_job.placeOf(*move)});
+    if (std::ranges::none_of(program.blocks[0].ops, [](const Op& op) { return !op.input("Param").empty(); }))
+        m_job.refuse(
+            {.severity = Severity::Error,
+             .code = "clip_without_parameters",
+             .message = fmt::format("Paddle's clip pass raises ValueError on rank {}, which has no parameter.", rank),
+             .fix = "Give every mesh a layer with parameters, or do without the clip.",
+             .place = m_job.placeOf(*m_sqrt)});
     const std::size_t world = m_job.world.ranks().size();
     const bool byTurns = m_job.corrected ? m_allReplicated : looksDataParallel(program, rings, world);
     if (byTurns && !m_allReplicated && world > 1)

@@ -1,5 +1,6 @@
 #include "parallel/paddle2/moves.h"
 
+#include "parallel/paddle2/lengths.h"
 #include "parallel/paddle2/op_builder.h"
 #include "parallel/paddle2/rules.h"
 
@@ -20,6 +21,8 @@ Shape plannedShape(const Variable& variable, const Layout& from, const Layout& t
 }
 
 } // namespace
+
+MovePlanner::MovePlanner(Planning& job) : m_job(job), m_shapes(shapesGivenFeeds(job)) {}
 
 Result<std::shared_ptr<const ReshardPlan>> MovePlanner::planOf(VarId source, const Layout& to, const Op& consumer) {
     const Variable& variable = m_job.program.variable(source);
@@ -125,10 +128,14 @@ std::optional<Op> MovePlanner::deliver(VarId id, const Layout& written, const Op
     if (receivers.empty())
         return std::nullopt;
     const auto shared = std::make_shared<const ReshardPlan>(std::move(plan));
-    m_job.groupUses.push_back({.plan = shared});
+    m_deliveries.push_back({.plan = shared});
     return record({.plan = shared}, id, id, {writer, writer.origin, writer.role},
                   fmt::format("{} writes '{}' on {}, but the tensor lives on {}.", describeOp(writer), variable.name,
                               m_job.describe(written.mesh), m_job.describe(home.mesh)));
+}
+
+void MovePlanner::endBlock() {
+    std::ranges::move(std::exchange(m_deliveries, {}), std::back_inserter(m_job.groupUses));
 }
 
 Op MovePlanner::record(Move move, VarId source, VarId target, const MoveCause& cause, std::string reason) {
@@ -138,7 +145,7 @@ Op MovePlanner::record(Move move, VarId source, VarId target, const MoveCause& c
         request.from.mesh == request.to.mesh && splitAxesOf(request.to).size() < splitAxesOf(request.from).size();
     m_job.tensorMoves.push_back(
         {.variable = variable.name,
-         .shape = variable.shape.value_or(Shape()),
+         .shape = source < std::ssize(m_shapes) ? m_shapes[source] : variable.shape.value_or(Shape()),
          .dtype = variable.dtype,
          .from = request.from,
          .to = request.to,

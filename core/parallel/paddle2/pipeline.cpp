@@ -42,6 +42,13 @@ std::vector<int> assignStages(Planning& job) {
                     .message = fmt::format("Paddle's 1F1B schedule refuses {} for {} stages.",
                                            formatCount(pipeline->microBatches, "micro-batch", "micro-batches"), count),
                     .fix = "Use at least as many micro-batches as stages, or the FThenB schedule."});
+    for (const Rank rank : job.world.ranks())
+        if (std::ranges::none_of(job.knownMeshes, [&](const ProcessMesh& mesh) { return mesh.contains(rank); }))
+            job.refuse({.severity = Severity::Error,
+                        .code = "rank_without_stage",
+                        .message = fmt::format(
+                            "Paddle's 1F1B schedule raises TypeError on rank {}, which is in no stage's mesh.", rank),
+                        .fix = "Let the stages' meshes share out all ranks, with none in common."});
     if (const Op* op = opAgainstTheFlow(job, stages)) {
         job.defect(
             {.severity = Severity::Warning,

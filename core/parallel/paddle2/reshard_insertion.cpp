@@ -38,6 +38,7 @@ public:
             ops().push_back(std::move(op));
             std::move(deliveries.rbegin(), deliveries.rend(), std::back_inserter(ops()));
         }
+        m_planner.endBlock();
         return {};
     }
 
@@ -123,9 +124,13 @@ private:
         const Layout& home = m_job.homeOf(id);
         if (home == view || (home.isReplicated() && view.isReplicated() && covers(home.mesh, view.mesh)))
             return false;
+        // A rank is fed by its place in its own mesh, which says which piece it gets only if it has no other mesh.
         const bool isFedThere = m_program.variable(id).feed && !m_writes.contains(id) &&
                                 home.mesh.shape() == view.mesh.shape() && home.placements == view.placements &&
-                                !overlap(home.mesh, view.mesh);
+                                !overlap(home.mesh, view.mesh) &&
+                                std::ranges::all_of(m_job.knownMeshes, [&](const ProcessMesh& mesh) {
+                                    return mesh == view.mesh || !overlap(mesh, view.mesh);
+                                });
         return !isFedThere;
     }
 

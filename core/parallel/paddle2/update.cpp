@@ -41,8 +41,9 @@ private:
     VarId leadOf(const Op& op) const {
         if (op.input("Param").size() > 1 || isOneOf(op.type, {"check_finite_and_unscale", "update_loss_scaling"}))
             return kNoVar;
-        std::vector<VarId> inputs = op.allInputs();
-        inputs.insert(inputs.begin(), op.input("Param").begin(), op.input("Param").end());
+        if (const auto parameter = op.input("Param"); !parameter.empty() && m_program.variable(parameter[0]).layout)
+            return parameter.front();
+        const std::vector<VarId> inputs = op.allInputs();
         if (op.type == "cast" && !inputs.empty() && elementCount(shapeOf(inputs.front())) == 1)
             return kNoVar;
         for (const VarId id : inputs)
