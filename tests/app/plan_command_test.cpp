@@ -30,23 +30,23 @@ private slots:
 
     void listsLayoutsCallsGroupsAndSchedules() {
         const json plan = jsonOf({"plan", m_scenario});
-        QCOMPARE(plan["release"], "2.6.2");
-        QCOMPARE(plan["tensors"]["gelu"]["dims_mapping"], (json{0, -1}));
-        QCOMPARE(plan["tensors"]["loss"]["partial"][0]["reduce"], "avg");
+        QCOMPARE(plan["release"].dump(), json("2.6.2").dump());
+        QCOMPARE(plan["tensors"]["gelu"]["dims_mapping"].dump(), (json{0, -1}).dump());
+        QCOMPARE(plan["tensors"]["loss"]["partial"][0]["reduce"].dump(), json("avg").dump());
         const json& rank = plan["ranks"]["3"];
-        QCOMPARE(rank["parameters"]["b.w"], (json{12, 4}));
-        QCOMPARE(rank["communication"][0]["from"], 1);
-        QCOMPARE(rank["communication"][0]["shape"], (json{2, 12}));
-        QCOMPARE(rank["groups"]["13"], (json{2, 3}));
-        QCOMPARE(rank["schedule"], (json{"F0", "B0", "F1", "B1", "O"}));
+        QCOMPARE(rank["parameters"]["b.w"].dump(), (json{12, 4}).dump());
+        QCOMPARE(rank["communication"][0]["from"].dump(), json(1).dump());
+        QCOMPARE(rank["communication"][0]["shape"].dump(), (json{2, 12}).dump());
+        QCOMPARE(rank["groups"]["13"].dump(), (json{2, 3}).dump());
+        QCOMPARE(rank["schedule"].dump(), (json{"F0", "B0", "F1", "B1", "O"}).dump());
         VERIFY_CONTAINS(runShardscope({"plan", m_scenario}).out, "stage 0  F0 F1 B0 B1 O");
     }
 
     void trafficAddsUpAlikeByTensorOpAndRank() {
         const json byTensor = jsonOf({"plan", m_scenario, "--traffic"});
         // Two ranks each all-reduce 72 floats in each of two micro-batches.
-        QCOMPARE(byTensor["traffic"][0]["tensor"], "a.w@GRAD");
-        QCOMPARE(byTensor["traffic"][0]["bytes"], 2 * 2 * 72 * 4);
+        QCOMPARE(byTensor["traffic"][0]["tensor"].dump(), json("a.w@GRAD").dump());
+        QCOMPARE(byTensor["traffic"][0]["bytes"].dump(), json(2 * 2 * 72 * 4).dump());
         VERIFY_CONTAINS(byTensor["traffic"][0]["cause"].get<std::string>(), "along 'dp'");
         for (const std::string key : {"op", "rank"})
             QCOMPARE(jsonOf({"plan", m_scenario, "--traffic", "--by", key})["traffic_bytes"],
@@ -60,7 +60,7 @@ private slots:
         const json whole = jsonOf({"run", m_scenario}), split = jsonOf({"run", written});
         QCOMPARE(split["fetch"].dump(), whole["fetch"].dump());
         QCOMPARE(split["parameters"].dump(), whole["parameters"].dump());
-        QCOMPARE(split["matches_one_device"], true);
+        QCOMPARE(split["matches_one_device"].dump(), json(true).dump());
         QCOMPARE(jsonOf({"plan", written})["ranks"]["2"]["communication"].size(),
                  plan["ranks"]["2"]["communication"].size());
     }
