@@ -49,8 +49,8 @@ private slots:
         QCOMPARE(byTensor["traffic"][0]["bytes"].dump(), json(2 * 2 * 72 * 4).dump());
         VERIFY_CONTAINS(byTensor["traffic"][0]["cause"].get<std::string>(), "along 'dp'");
         for (const std::string key : {"op", "rank"})
-            QCOMPARE(jsonOf({"plan", m_scenario, "--traffic", "--by", key})["traffic_bytes"],
-                     byTensor["traffic_bytes"]);
+            QCOMPARE(jsonOf({"plan", m_scenario, "--traffic", "--by", key})["traffic_bytes"].dump(),
+                     byTensor["traffic_bytes"].dump());
     }
 
     void writtenRanksRunToTheSameValues() {

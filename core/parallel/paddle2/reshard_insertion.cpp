@@ -185,6 +185,8 @@ private:
         }
         if (targets.empty())
             targets.push_back(view);
+        else
+            checkUnionOp(op, id, targets);
         const int axes = axisCountOf(variable);
         std::erase_if(targets, [&](const Layout& target) {
             const bool alike = home.mapping(axes) == target.mapping(axes);
@@ -196,6 +198,19 @@ private:
             return true;
         });
         return targets;
+    }
+
+    void checkUnionOp(const Op& op, VarId id, const std::vector<Layout>& targets) {
+        const Layout& home = m_job.homeOf(id);
+        for (const Rank rank : op.sharding->mesh.ranks())
+            if (std::ranges::none_of(targets, [&](const Layout& target) { return target.mesh.contains(rank); }) &&
+                !(home.isReplicated() && (home.mesh.contains(rank) || m_program.variable(id).feed)))
+                return fails(
+                    op, id, "union_op_misses_input",
+                    fmt::format(
+                        "Rank {} does not get '{}' for {}: Paddle brings it only to the smaller meshes inside {}.",
+                        rank, m_job.nameOf(id), describeOp(op), m_job.describe(op.sharding->mesh)),
+                    "Use meshes that have no rank in common.");
     }
 
     void checkUnmoved(const Op& op, VarId id, const Layout& target, bool fed) {
