@@ -60,6 +60,11 @@ std::optional<std::size_t> largestOf(const std::vector<MoveTraffic>& traffic) {
     return std::ranges::max_element(traffic, {}, order) - traffic.begin();
 }
 
+bool movesResult(const ParallelPlan& plan, const TensorMove& move) {
+    const auto own = plan.layouts.find(move.variable);
+    return own != plan.layouts.end() && own->second == move.to && own->second != move.from;
+}
+
 bool carriesOut(const Op& op, const TensorMove& move) {
     return op.origin == move.consumer && !move.reason.empty() && op.reason.find(move.reason) != std::string::npos;
 }

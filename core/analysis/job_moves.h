@@ -28,6 +28,9 @@ std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& clus
 /// The move to look at first: the largest, among those that go wrong if any does.
 std::optional<std::size_t> largestOf(const std::vector<MoveTraffic>& traffic);
 
+/// Whether the move takes an op's result to the tensor's own layout, as opposed to taking an operand from it.
+bool movesResult(const ParallelPlan& plan, const TensorMove& move);
+
 /// Whether a pass inserted `op` to carry out `move`.
 bool carriesOut(const Op& op, const TensorMove& move);
 

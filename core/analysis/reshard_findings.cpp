@@ -24,7 +24,8 @@ std::vector<int> gatheredAxes(const TensorMove& move) {
 
 bool gathersWhole(const TensorMove& move) {
     const Shape ones(move.shape.size(), 1);
-    return move.to.isReplicated() && move.to.mesh.ranks().size() > 1 && move.from.wholeShape(ones) != ones;
+    return move.to.isReplicated() && move.to.mesh.ranks().size() > 1 && move.from.wholeShape(ones) != ones &&
+           !move.from.hasPartial();
 }
 
 class Advisor {
@@ -90,8 +91,12 @@ private:
             spec.push_back(axis.value_or("null"));
         const bool plain =
             std::ranges::all_of(variable, [](unsigned char c) { return std::isalnum(c) || c == '_' || c == '.'; });
-        return fmt::format("shard: {{{0}{1}{0}: {{mesh: {2}, spec: [{3}]}}}}", plain ? "" : "\"", variable, shard.mesh,
-                           join(spec, ", "));
+        std::vector<std::string> partial;
+        for (const auto& [axis, op] : shard.partial)
+            partial.push_back(fmt::format("{}: {}", axis, nameOf(op)));
+        return fmt::format("shard: {{{0}{1}{0}: {{mesh: {2}, spec: [{3}]{4}}}}}", plain ? "" : "\"", variable,
+                           shard.mesh, join(spec, ", "),
+                           partial.empty() ? "" : ", partial: {" + join(partial, ", ") + "}");
     }
 
     /// The annotated tensor from which this one's layout spread, if the passes recorded one.
@@ -108,7 +113,7 @@ private:
 
     /// The annotation under which the tensor is never split along the axes that the move gathers.
     std::string unsplitText(const TensorMove& move) const {
-        const Variable* origin = originOf(move.variable);
+        const Variable* origin = movesResult(m_plan, move) ? nullptr : originOf(move.variable);
         if (origin && origin->layout->mesh == move.from.mesh) {
             Layout layout = *origin->layout;
             for (const int axis : gatheredAxes(move))
@@ -116,7 +121,12 @@ private:
             if (layout != *origin->layout)
                 return annotationText(origin->name, layout, origin->shape->size());
         }
-        return annotationText(move.variable, move.to, move.shape.size());
+        return agreementText(move);
+    }
+
+    /// The annotation that makes the tensor's own layout the one that the op has.
+    std::string agreementText(const TensorMove& move) const {
+        return annotationText(move.variable, movesResult(m_plan, move) ? move.from : move.to, move.shape.size());
     }
 
     void gather(std::size_t index) {
@@ -128,13 +138,14 @@ private:
                 fmt::format("'{}' is gathered, moving {}, only because {} has no sharding rule.", move.variable, bytes,
                             readerOf(move)),
                 annotation,
-                fmt::format("Do not split it before that op: {}. Or use ops that have a rule.", annotation));
+                fmt::format("Use ops that have a rule, or do not split it before this one: {}", annotation));
         else
             add(index, m_traffic[index].bytes, "whole_tensor_gather",
                 fmt::format("All of '{}' is gathered on each of {} for {}, moving {}.", move.variable,
                             formatCount(std::ssize(move.to.mesh.ranks()), "rank"), readerOf(move), bytes),
                 annotation,
-                fmt::format("Keep it whole from the start: {}. Or split that op's other tensors to match.",
+                fmt::format("{}: {}",
+                            movesResult(m_plan, move) ? "Leave it as that op makes it" : "Keep it whole from the start",
                             annotation));
     }
 
@@ -144,21 +155,18 @@ private:
         add(index, m_traffic[index].bytes, "repeated_move",
             fmt::format("'{}' is moved to {} for {}, and again for {}, which repeats {}.", move.variable,
                         move.to.placementsText(), readerOf(first), readerOf(move), formatBytes(m_traffic[index].bytes)),
-            annotation, fmt::format("Give it the layout that both read: {}.", annotation));
+            annotation, fmt::format("Give it the layout that both read: {}", annotation));
     }
 
     void wasteful(std::size_t index) {
         const TensorMove& move = m_plan.moves[index];
         const MoveTraffic& traffic = m_traffic[index];
-        const std::string annotation = annotationText(move.variable, move.to, move.shape.size());
+        const std::string annotation = agreementText(move);
         add(index, traffic.bytes - traffic.cheapest, "costly_reshard_plan",
             fmt::format("The {} plan moves {} to take '{}' from {} to {}, where {} would do.", move.planner,
                         formatBytes(traffic.bytes), move.variable, move.from.placementsText(), move.to.placementsText(),
                         traffic.cheapest == 0 ? "no traffic" : formatBytes(traffic.cheapest)),
-            annotation,
-            fmt::format("Make it in the layout in which it is read: {}. 'planner: cheapest' shows the job with the "
-                        "least traffic.",
-                        annotation));
+            annotation, fmt::format("Give it the layout that {} has for it: {}", readerOf(move), annotation));
     }
 
     void add(std::size_t index, Bytes bytes, std::string code, std::string message, std::string annotation,

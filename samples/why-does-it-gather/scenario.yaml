@@ -1,7 +1,7 @@
 title: Why does this layer move so many bytes?
 about: >
-  Two annotations disagree about the hidden tensor, so Paddle gathers it and then slices most of it away. Open Reshard
-  to step through the tiles, and click a placement to make the move cheaper.
+  Two ops disagree about the hidden tensor, so Paddle gathers all of it and then slices half of it away. Open
+  Reshard to step through the tiles, and click a placement to make the move cheaper.
 sketch: |
   x = input([64, 128])
   w1 = parameter([128, 256])
@@ -15,8 +15,8 @@ meshes:
 shard:
   x: {mesh: grid, spec: [dp, null]}
   w1: {mesh: grid, spec: [null, mp]}
+  w2: {mesh: grid, spec: [dp, null]}
   h: {mesh: grid, spec: [dp, mp]}
-  a: {mesh: grid, spec: [null, dp]}
 place:
   - {block: 0, ops: [4], mesh: grid, specs: {h: [null, dp]}}
 cluster: two-hosts.yaml

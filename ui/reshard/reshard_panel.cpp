@@ -88,7 +88,7 @@ ReshardPanel::ReshardPanel(Document& document)
     splitter->addWidget(m_view);
     splitter->setStretchFactor(1, 1);
     splitter->setCollapsible(1, false);
-    splitter->setSizes({350, 1000});
+    splitter->setSizes({320, 1040});
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
     column->setSpacing(0);

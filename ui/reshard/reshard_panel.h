@@ -63,6 +63,8 @@ private:
     /// The move as the user has set it, which the picture may not have caught up with.
     const ReshardRequest& request() const;
     const Layout& layoutOf(Side side) const;
+    /// The side that is the tensor's own layout; the other is an op's.
+    Side ownSide() const;
     /// Why this side cannot be edited, or "".
     QString obstacleTo(Side side) const;
     void fillLayoutMenu(QMenu& menu);

@@ -33,6 +33,13 @@ const Layout& ReshardPanel::layoutOf(Side side) const {
     return side == Side::Source ? request().from : request().to;
 }
 
+ReshardScene::Side ReshardPanel::ownSide() const {
+    const ParallelPlan* plan = onBench() ? nullptr : document().workspace()->plan.get();
+    const std::optional<std::size_t> move = m_story ? m_story->subject.move : std::nullopt;
+    return plan && move && *move < plan->moves.size() && movesResult(*plan, plan->moves[*move]) ? Side::Target
+                                                                                                : Side::Source;
+}
+
 void ReshardPanel::click(QPointF point) {
     const ReshardScene::Control* control = m_scene->controlAt(point);
     if (!control) {
@@ -40,8 +47,9 @@ void ReshardPanel::click(QPointF point) {
             follow(*rank);
         return;
     }
-    if (const QString obstacle = obstacleTo(control->side); !obstacle.isEmpty())
-        return say(obstacle);
+    say(obstacleTo(control->side));
+    if (!obstacleTo(control->side).isEmpty())
+        return;
     if (!control->meshAxis &&
         (onBench() ? request().from.mesh == request().to.mesh : document().workspace()->meshes.size() < 2))
         return editMesh(control->side);
@@ -83,8 +91,14 @@ QString ReshardPanel::obstacleTo(Side side) const {
             "A pass made '{}', so its layout follows from the tensors that it comes from: annotate one of those.",
             request().variable));
     const std::optional<std::size_t> move = m_story->subject.move;
-    if (side == Side::Target && move &&
-        describeSourceOp(*workspace.plan, workspace.plan->moves[*move].consumer).empty())
+    if (!move || side == ownSide())
+        return {};
+    const std::string op = describeSourceOp(*workspace.plan, workspace.plan->moves[*move].consumer);
+    if (side == Side::Source)
+        return qt(
+            fmt::format("This layout follows from the operands of {}: choose one of those above, or edit the target.",
+                        op.empty() ? "its op" : op));
+    if (op.empty())
         return "No op of the program asks for this layout, so there is none to annotate.";
     return {};
 }
@@ -174,9 +188,9 @@ void ReshardPanel::setLayoutOf(Side side, const Layout& layout) {
     const std::string& variable = request().variable;
     const std::optional<std::size_t> move = m_story->subject.move;
     const QString text = menuText(fmt::format("Place {} as {}", variable, layout.placementsText()));
-    commit(side == Side::Target && move ? withOperandLayout(workspace, workspace.plan->moves[*move].consumer, variable,
-                                                            request().shape.size(), layout)
-                                        : withTensorLayout(workspace, variable, request().shape.size(), layout),
+    commit(move && side != ownSide() ? withOperandLayout(workspace, workspace.plan->moves[*move].consumer, variable,
+                                                         request().shape.size(), layout)
+                                     : withTensorLayout(workspace, variable, request().shape.size(), layout),
            text);
 }
 
@@ -211,10 +225,10 @@ void ReshardPanel::copyCode(PaddleApi api) {
         return PlacedTensor{request().variable.empty() ? "x" : request().variable, request().shape.size(),
                             layoutOf(side), onBench() ? "" : meshNameIn(*document().workspace(), layoutOf(side).mesh)};
     };
-    const bool withTarget =
-        request().from != request().to && (onBench() || hasOperandLayout(*document().workspace(), request().variable));
+    const bool withTarget = ownSide() == Side::Source && request().from != request().to &&
+                            (onBench() || hasOperandLayout(*document().workspace(), request().variable));
     const Result<std::string> code =
-        paddleCodeFor(api, placed(Side::Source), withTarget ? std::optional(placed(Side::Target)) : std::nullopt);
+        paddleCodeFor(api, placed(ownSide()), withTarget ? std::optional(placed(Side::Target)) : std::nullopt);
     if (!code)
         return say(qt(asSentence(code.error().message)));
     QApplication::clipboard()->setText(qt(*code));

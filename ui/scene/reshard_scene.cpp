@@ -124,11 +124,20 @@ void ReshardScene::layOut() {
     const qreal rows = banded ? std::clamp(std::floor(room / 50), 3.0, 6.0) : ranks;
     chooseRows(static_cast<std::size_t>(rows));
 
-    m_rowHeight = std::floor(std::clamp(room / rows, m_options.allRanks || free ? 48 : kThinnestRow, kTallestRow));
-    const qreal frameHeight = m_rowHeight - std::clamp(std::round(m_rowHeight / 6), 6.0, 16.0);
-    m_frame = {banded ? std::max(across * cardSide, 96.0) : std::round(std::clamp(frameHeight * 1.4, 72.0, 120.0)),
-               frameHeight};
-    const qreal width = layOutColumns(m_frame.width());
+    const auto sizeRows = [&](qreal height) {
+        m_rowHeight =
+            std::floor(std::clamp(height / rows, m_options.allRanks || free ? 48 : kThinnestRow, kTallestRow));
+        m_frame.setHeight(m_rowHeight - std::clamp(std::round(m_rowHeight / 6), 6.0, 16.0));
+    };
+    sizeRows(room);
+    m_frame.setWidth(banded ? std::max(across * cardSide, 96.0)
+                            : std::round(std::clamp(m_frame.height() * 1.4, 84.0, 120.0)));
+    const qreal width = layOutColumns(banded ? m_frame.width() : 64);
+    // A picture that is too wide will be shrunk to fit, which leaves it more height.
+    const qreal height =
+        free ? 0 : m_options.room.height() * std::max(width / std::max(m_options.room.width(), 1.0), 1.0);
+    if (!free)
+        sizeRows(room + height - m_options.room.height());
 
     m_banner = {kMargin, 12 + kTitleHeight, width - 2 * kMargin, bannerHeight};
     m_titlesTop = top - titlesHeight;
@@ -142,47 +151,61 @@ void ReshardScene::layOut() {
         m_rows[i].top = top + bandHeight + static_cast<qreal>(i) * m_rowHeight;
     m_metersTop = m_rows.back().top + m_rowHeight + 10;
     m_size = {width, m_metersTop + kMetersHeight + legendHeight(legend(Theme::light()), width - 2 * kMargin) + 10};
-    if (!free && m_size.height() < m_options.room.height()) {
-        m_metersTop += m_options.room.height() - m_size.height();
-        m_size.setHeight(m_options.room.height());
+    if (m_size.height() < height) {
+        m_metersTop += std::floor(height - m_size.height());
+        m_size.setHeight(height);
     }
 }
 
-qreal ReshardScene::layOutColumns(qreal frameWidth) {
-    const ReshardPlan& plan = m_story->plan;
+/// The room that a phase's labels need, up to what the longest useful one does.
+qreal ReshardScene::labelsWidth(int phase) const {
     const QFont font = Theme::font(10);
-    qreal widestLabel = 100;
+    qreal widest = 90;
+    for (const Row& row : m_rows) {
+        const Inflow& inflow = row.inflows[phase];
+        widest = std::max(widest, inflow.flows.empty() ? textWidth(inflow.localWork, font) - 26 : 0);
+        for (std::size_t i = 0; i < inflow.flows.size() && i < 8; ++i)
+            widest = std::max(widest, textWidth(labelOf(inflow.flows[i]), font));
+    }
+    const std::vector<std::string>& phases = m_story->plan.phases;
+    if (phase < std::ssize(phases))
+        widest = std::max(widest, textWidth(qt(phases[phase]), Theme::font(12, QFont::DemiBold)) - 20);
+    return std::ceil(std::min(widest, 230.0)) + 16;
+}
+
+qreal ReshardScene::layOutColumns(qreal narrowestFrame) {
     qreal widestRegion = 60;
     for (const Row& row : m_rows) {
-        for (const Inflow& inflow : row.inflows) {
-            widestLabel = std::max(widestLabel, inflow.flows.empty() ? textWidth(inflow.localWork, font) - 30 : 0);
-            for (std::size_t i = 0; i < inflow.flows.size() && i < 8; ++i)
-                widestLabel = std::max(widestLabel, textWidth(labelOf(inflow.flows[i]), font));
-        }
-        const RankReshard& own = plan.ranks.at(row.rank);
+        const RankReshard& own = m_story->plan.ranks.at(row.rank);
         for (const BufferId buffer : {own.source, own.result})
             if (buffer != kNoBuffer)
-                widestRegion = std::max(widestRegion, textWidth(qt(formatRegion(own.buffers[buffer])), font));
+                widestRegion =
+                    std::max(widestRegion, textWidth(qt(formatRegion(own.buffers[buffer])), Theme::font(10)));
     }
-    widestLabel = std::min(widestLabel, 230.0) + 20;
     widestRegion = std::min(widestRegion, 170.0);
+    const bool delivers = m_story->trace.delivery.delivers();
+    const qreal gutter = std::ceil(std::max(widestRegion + 38, controlsWidth(Side::Source) - narrowestFrame));
+    const qreal notes = std::ceil(std::max(std::max(widestRegion, delivers ? 0 : 88.0) + (delivers ? 34 : 48),
+                                           controlsWidth(Side::Target) - narrowestFrame));
 
-    const Delivery& delivery = m_story->trace.delivery;
-    const qreal wanted = delivery.delivers() ? 0 : frameWidth + 14;
-    const qreal gutter = std::ceil(std::max(widestRegion + 58, controlsWidth(Side::Source) - frameWidth));
-    const qreal notes = std::ceil(std::max(std::max(widestRegion, delivery.delivers() ? 0 : 96.0) + 34 + wanted,
-                                           controlsWidth(Side::Target) - frameWidth));
+    // Frames give way first. Room that is left over goes to the arrows' bends, and a little to their labels.
+    constexpr qreal kShortestBend = 38;
     const int phases = m_story->phaseCount();
-    const qreal fixed = 2 * kMargin + gutter + notes + (phases + 1) * frameWidth;
-    const qreal aim =
-        m_options.room.width() > 0 ? m_options.room.width() : std::max(880.0, fixed + phases * (widestLabel + 100));
-    const qreal gap = std::floor(std::max((aim - fixed) / phases, widestLabel + 40));
-    m_bend = std::max(gap - widestLabel - gap / 10, 40.0);
-    for (int column = 0; column <= phases; ++column)
-        m_columns.push_back(kMargin + gutter + column * (frameWidth + gap));
-    m_wantedLeft = wanted > 0 ? m_columns.back() + wanted : 0;
-    m_notesLeft = m_columns.back() + frameWidth + wanted + 10;
-    return std::max(aim, fixed + phases * gap);
+    const int frames = phases + (delivers ? 1 : 2);
+    qreal fixed = 2 * kMargin + gutter + notes;
+    for (int phase = 0; phase < phases; ++phase)
+        fixed += labelsWidth(phase) + kShortestBend;
+    const qreal aim = m_options.room.width() > 0 ? m_options.room.width()
+                                                 : std::max(880.0, fixed + frames * m_frame.width() + phases * 50);
+    m_frame.setWidth(std::clamp(std::floor((aim - fixed) / frames), narrowestFrame, m_frame.width()));
+    const qreal spare = std::floor(std::max(aim - fixed - frames * m_frame.width(), 0.0) / phases);
+    m_bend = kShortestBend + std::floor(spare * 0.8);
+    m_columns = {kMargin + gutter};
+    for (int phase = 0; phase < phases; ++phase)
+        m_columns.push_back(m_columns.back() + m_frame.width() + kShortestBend + spare + labelsWidth(phase));
+    m_wantedLeft = delivers ? 0 : m_columns.back() + m_frame.width() + 14;
+    m_notesLeft = std::max(m_columns.back(), m_wantedLeft) + m_frame.width() + 10;
+    return std::max(aim, fixed + frames * m_frame.width());
 }
 
 qreal ReshardScene::controlsWidth(Side side) const {

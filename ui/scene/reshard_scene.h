@@ -86,7 +86,9 @@ private:
 
     void chooseRows(std::size_t most);
     void layOut();
-    qreal layOutColumns(qreal frameWidth);
+    qreal labelsWidth(int phase) const;
+    /// Gives the width of the whole picture.
+    qreal layOutColumns(qreal narrowestFrame);
     void addControls(Side side, QPointF topLeft);
     qreal controlsWidth(Side side) const;
     void addCards(int across, qreal side);

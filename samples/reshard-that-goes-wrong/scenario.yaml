@@ -1,0 +1,14 @@
+title: Why do two ranks get the wrong rows?
+about: >
+  The rows of h go from one mesh axis to the other, and Paddle 2.6 lets ranks 1 and 2 keep the rows that they have. Open
+  Reshard to see what each rank gets beside what it should get, then choose another planner for the job.
+program: main.txt
+meshes:
+  grid: {ranks: [[0, 1], [2, 3]], axes: [dp, mp]}
+shard:
+  x: {mesh: grid, spec: [dp, null]}
+  h: {mesh: grid, spec: [dp, null]}
+  y: {mesh: grid, spec: [mp, null]}
+place:
+  - {block: 0, ops: [1], mesh: grid, specs: {h: [mp, null]}}
+fetch: [y]
