@@ -4,6 +4,7 @@
 #include "io/file_content.h"
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
+#include "io/trace/formats.h"
 
 #include <algorithm>
 #include <array>
@@ -94,6 +95,9 @@ Result<FileKind> recognise(const std::filesystem::path& file) {
     const std::string bytes = SS_TRY(readContent(file, kBytesRead));
     Head head{bytes, decodeText(std::string_view(bytes).substr(0, kBytesDecoded))};
     head.yamlKeys = yamlKeysOf(head.text);
+    // A scenario may quote anything. A log that prints a program is a log.
+    if (!head.hasKey("about") && !head.hasKey("title") && traceFormatOf({file}).value_or(nullptr) != nullptr)
+        return FileKind::Trace;
     for (const Recogniser& recogniser : kRecognisers)
         if (recogniser.matches(head))
             return recogniser.kind;

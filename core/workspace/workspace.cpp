@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/job_builder.h"
+#include "workspace/trace_workspace.h"
 
 #include <algorithm>
 
@@ -165,6 +166,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
 } // namespace
 
 Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
+    if (WorkspacePtr traces = SS_TRY(openTraces(paths, options, progress)))
+        return traces;
     ProgramCache programs(progress);
     Workspace workspace{.paths = paths};
     workspace.scenario = SS_TRY(scenarioOf(paths, programs, workspace.assumed));

@@ -5,7 +5,11 @@
 #include "sim/run.h"
 #include "workspace/selection.h"
 
+#include <map>
+
 namespace shardscope {
+
+struct TraceReport;
 
 struct OpenOptions {
     /// Stop after the passes: the workspace then has no run.
@@ -15,6 +19,10 @@ struct OpenOptions {
     std::optional<Fidelity> fidelity;
     std::optional<int> steps;
     std::string cluster;
+    /// For traces: what to add to a rank's own times, in place of the offset that is fitted.
+    std::map<Rank, Nanos> clockOffsets;
+    /// For traces: read only about this much of all the files, for a first picture. 0 reads everything.
+    Bytes previewBytes = 0;
 };
 
 /// Everything that came of opening some files. It is immutable: an edit makes a new one.
@@ -29,6 +37,8 @@ struct Workspace {
     std::shared_ptr<const Run> run;
     /// The run's, or a trace's. Null where nothing ran.
     std::shared_ptr<const Recording> recording;
+    /// What was read from traces of events, and what was made of it; else null. See workspace/trace_report.h.
+    std::shared_ptr<const TraceReport> trace;
     /// The one-device run, where there was one, and whether the values agree with it.
     std::shared_ptr<const Run> twin;
     std::optional<bool> matchesOneDevice;
