@@ -40,7 +40,10 @@ Result<Selection> select(Call& call, const Shape& whole) {
         };
         const std::int64_t start = bound(starts[i]);
         // Paddle writes the index -1 as the slice from -1 to 0.
-        const std::int64_t end = dropped[axis] && starts[i] == -1 && ends[i] == 0 ? length : bound(ends[i]);
+        std::int64_t end = dropped[axis] && starts[i] == -1 && ends[i] == 0 ? length : bound(ends[i]);
+        // Going backwards, Paddle 2 takes an end of -1 to lie before the first element.
+        if (step < 0 && ends[i] == -1 && call.op.dialect == Dialect::Desc)
+            end = -1;
         view.shape[axis] = std::max<std::int64_t>((end - start + step + (step > 0 ? -1 : 1)) / step, 0);
         if (dropped[axis] && view.shape[axis] != 1)
             return fail("axis {} of {} has no index {}", axis, formatShape(whole), starts[i]);
