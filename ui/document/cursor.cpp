@@ -7,7 +7,7 @@
 
 namespace shardscope {
 
-ProcessId processAtCursor(const ViewState& state) {
+ProcessId processAtCursor(const ViewState& state, bool anyRank) {
     const Recording* recording = state.workspace ? state.workspace->recording.get() : nullptr;
     if (recording == nullptr || recording->processes.empty())
         return -1;
@@ -24,7 +24,7 @@ ProcessId processAtCursor(const ViewState& state) {
     }
     ProcessId latest = 0;
     Moment latestEnd = -1;
-    for (ProcessId process = 0; process < std::ssize(processes) && latestEnd < state.cursor; ++process) {
+    for (ProcessId process = 0; anyRank && process < std::ssize(processes) && latestEnd < state.cursor; ++process) {
         const Moment end = latestOpEnd(*recording, process, state.cursor);
         if (end > latestEnd) {
             latest = process;

@@ -7,8 +7,8 @@
 namespace shardscope {
 
 /// The selected process. With none selected: at the end of a run that went wrong, one that failed or is stuck, a
-/// culprit if possible; else the first process whose op ended last. -1 if nothing ran.
-ProcessId processAtCursor(const ViewState& state);
+/// culprit if possible; else the first process or, with `anyRank`, the one whose op ended last. -1 if nothing ran.
+ProcessId processAtCursor(const ViewState& state, bool anyRank);
 
 /// The op of this process that ends at `moment`, on whichever stream; else the one that it is in, or last did.
 std::optional<Span> spanAtCursor(const Recording& recording, ProcessId process, Moment moment);

@@ -232,12 +232,20 @@ void Document::setCursor(Moment moment) {
 }
 
 void Document::step(StepUnit unit, Direction direction) {
-    if (recording() == nullptr)
-        return;
-    std::vector<ProcessId> processes;
-    if (m_state.selection.process && !m_stepsInAllRanks)
-        processes.push_back(*m_state.selection.process);
-    setCursor(nextStop(*recording(), processes, m_state.cursor, unit, direction));
+    setCursor(stopAfter(m_state.cursor, unit, direction));
+}
+
+Moment Document::stopAfter(Moment from, StepUnit unit, Direction direction) const {
+    if (recording() == nullptr || recording()->processes.empty())
+        return 0;
+    const ProcessId focused = focusedProcess();
+    return nextStop(*recording(), {&focused, m_stepsInAllRanks ? 0U : 1U}, from, unit, direction);
+}
+
+void Document::setStepsInAllRanks(bool all) {
+    // It changes which process speaks for the cursor.
+    if (std::exchange(m_stepsInAllRanks, all) != all)
+        Q_EMIT cursorChanged();
 }
 
 void Document::select(const Selection& selection) {

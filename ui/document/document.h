@@ -55,10 +55,12 @@ public:
     QUndoStack* undoStack() const { return m_undoStack; }
 
     void setCursor(Moment moment);
-    /// Steps in the selected process, or in all if none is selected.
+    /// Steps in the focused process, so that the graph and the inspector follow one story; or in all, if that is set.
     void step(StepUnit unit, Direction direction);
-    /// Makes `step` ignore the selection.
-    void setStepsInAllRanks(bool all) { m_stepsInAllRanks = all; }
+    /// Where one step from `from` would land.
+    Moment stopAfter(Moment from, StepUnit unit, Direction direction) const;
+    bool stepsInAllRanks() const { return m_stepsInAllRanks; }
+    void setStepsInAllRanks(bool all);
     void select(const Selection& selection);
     /// Selects and moves the cursor as one jump, which Back retraces.
     void jumpTo(const Located& target);

@@ -163,11 +163,8 @@ std::string checksOf(const Workspace& workspace) {
 class FindingsPanel : public Panel {
 public:
     explicit FindingsPanel(Document& document)
-        : Panel(document), m_scroll(new QScrollArea),
+        : Panel(document), m_scroll(scrollingColumn()),
           m_next(addNamedAction(this, "Next Finding", "forward", Qt::Key_F8)) {
-        m_scroll->setWidgetResizable(true);
-        m_scroll->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
-        m_scroll->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
         auto* whole = new QVBoxLayout(this);
         whole->setContentsMargins({});
         whole->addWidget(m_scroll);

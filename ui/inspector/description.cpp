@@ -34,9 +34,9 @@ public:
     explicit Describer(const ViewState& state)
         : m_state(state), m_workspace(*state.workspace), m_recording(m_workspace.recording.get()) {}
 
-    Description describe() && {
+    Description describe(bool anyRank) && {
         const Selection& selection = m_state.selection;
-        m_out.process = processAtCursor(m_state);
+        m_out.process = processAtCursor(m_state, anyRank);
         if (!selection.variable.empty()) {
             describeTensor(selection.variable);
         } else if (selection.span) {
@@ -152,8 +152,10 @@ private:
                 for (const VarId id : ports[port].variables) {
                     const Variable& variable = selected.program->variable(id);
                     const auto moment = span ? std::optional(outputs ? span->end : span->start) : std::nullopt;
-                    facts.push_back({ports[port].name.empty() ? std::to_string(port) : ports[port].name, variable.name,
-                                     facts.size() <= kMostListed ? typeOf(variable, moment) : "",
+                    facts.push_back({ports[port].name.empty()
+                                         ? fmt::format("{} {}", outputs ? "Result" : "Operand", port)
+                                         : ports[port].name,
+                                     variable.name, facts.size() <= kMostListed ? typeOf(variable, moment) : "",
                                      toVariable(variable.name)});
                     if (!span)
                         facts.back().link->selection.op = selected;
@@ -411,8 +413,8 @@ std::string Description::text() const {
     return out;
 }
 
-Description describeSubject(const ViewState& state) {
-    return state.workspace ? Describer(state).describe() : Description();
+Description describeSubject(const ViewState& state, bool anyRank) {
+    return state.workspace ? Describer(state).describe(anyRank) : Description();
 }
 
 } // namespace shardscope

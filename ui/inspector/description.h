@@ -37,7 +37,8 @@ struct Description {
     std::string text() const;
 };
 
-/// Of the selected tensor, op or call; otherwise of the op at the cursor, and its rank.
-Description describeSubject(const ViewState& state);
+/// Of the selected tensor, op or call; otherwise of the op at the cursor, and its rank. `anyRank` is as for
+/// `processAtCursor`.
+Description describeSubject(const ViewState& state, bool anyRank = false);
 
 } // namespace shardscope

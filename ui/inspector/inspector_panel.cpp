@@ -21,7 +21,7 @@ namespace {
 class InspectorPanel : public Panel {
 public:
     explicit InspectorPanel(Document& document)
-        : Panel(document), m_scroll(new QScrollArea), m_head(new TextBlock), m_values(new ValuesView(document)),
+        : Panel(document), m_scroll(scrollingColumn()), m_head(new TextBlock), m_values(new ValuesView(document)),
           m_facts(new TextBlock), m_follow(addNamedAction(this, "Follow the Cursor", "follow")) {
         m_head->setAccessibleName("Subject");
         m_facts->setAccessibleName("Facts");
@@ -47,10 +47,7 @@ public:
             column->addWidget(part);
         column->addStretch();
         m_scroll->setWidget(page);
-        m_scroll->setWidgetResizable(true);
-        // A bar that came and went would wrap the text anew at every step.
-        m_scroll->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
-        m_scroll->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+
         auto* whole = new QVBoxLayout(this);
         whole->setContentsMargins({});
         whole->addWidget(m_scroll);
@@ -69,7 +66,7 @@ public:
 
 protected:
     void refresh(Changes changes) override {
-        m_description = describeSubject(document().state());
+        m_description = describeSubject(document().state(), document().stepsInAllRanks());
         m_follow->setChecked(m_description.followsCursor);
         m_follow->setEnabled(m_description.process >= 0);
         m_head->setContent(headHtml());

@@ -34,7 +34,7 @@ int rankOf(const QString& query, const QString& name, const QString& path) {
 CommandSearch::CommandSearch(QWidget* parent) : QFrame(parent), m_query(new QLineEdit), m_list(new QTreeWidget) {
     setObjectName("floating");
     setAccessibleName("Command search");
-    setFixedSize(560, 380);
+    setFixedWidth(560);
     auto* shadow = new QGraphicsDropShadowEffect(this);
     shadow->setBlurRadius(36);
     shadow->setOffset(0, 8);
@@ -116,6 +116,8 @@ void CommandSearch::filter() {
         (new QTreeWidgetItem(m_list, {"No command matches"}))->setFlags(Qt::NoItemFlags);
     else
         m_list->setCurrentItem(m_list->topLevelItem(0));
+    m_list->setFixedHeight(std::min(m_list->topLevelItemCount(), 12) * m_list->sizeHintForRow(0));
+    setFixedHeight(layout()->sizeHint().height() + 2 * frameWidth());
 }
 
 void CommandSearch::runCurrent() {

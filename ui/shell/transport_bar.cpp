@@ -45,7 +45,8 @@ std::optional<Moment> nearest(const std::vector<Moment>& sorted, Moment from, Di
 }
 
 /// The selected op as it ran, or else the one at the cursor.
-std::optional<Span> chosenSpan(const ViewState& state) {
+std::optional<Span> chosenSpan(const Document& document) {
+    const ViewState& state = document.state();
     const Recording& recording = *state.workspace->recording;
     const Selection& selection = state.selection;
     if (selection.span)
@@ -57,7 +58,7 @@ std::optional<Span> chosenSpan(const ViewState& state) {
         return findOpSpan(recording, selection.process.value_or(0), static_cast<std::int32_t>(program),
                           selection.op->ref, state.cursor);
     }
-    return spanAtCursor(recording, processAtCursor(state), state.cursor);
+    return spanAtCursor(recording, processAtCursor(state, document.stepsInAllRanks()), state.cursor);
 }
 
 } // namespace
@@ -104,7 +105,7 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     menu.addSeparator();
 
     const auto unit = [this](StepUnit chosen) { return [this, chosen] { m_unit = chosen; }; };
-    const auto scope = [this](bool all) { return [this, all] { m_document.setStepsInAllRanks(m_allRanks = all); }; };
+    const auto scope = [this](bool all) { return [this, all] { m_document.setStepsInAllRanks(all); }; };
     const auto speed = [this](int stopsPerSecond) {
         return [this, stopsPerSecond] {
             m_stopsPerSecond = stopsPerSecond;
@@ -127,8 +128,7 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
                                {"By Training Step", unit(StepUnit::TrainingStep)}},
                               0));
     m_scope = addChoices("Ranks to Step In", {{"Selected Rank", scope(false)}, {"All Ranks", scope(true)}}, 0);
-    m_scope->setMinimumWidth(100);
-    connect(m_scope->menu(), &QMenu::triggered, this, &TransportBar::refresh, Qt::QueuedConnection);
+
     row->addWidget(m_scope);
     row->addWidget(addChoices("Play Speed",
                               {{"¼×", speed(kNormalSpeed / 4)},
@@ -215,15 +215,12 @@ void TransportBar::pause() {
 
 void TransportBar::playOn() {
     constexpr qint64 kMostMillisecondsForAFrame = 10;
-    std::vector<ProcessId> processes;
-    if (m_document.selection().process && !m_allRanks)
-        processes.push_back(*m_document.selection().process);
     const Moment limit = nextBreak(m_direction);
     Moment moment = m_document.cursor();
     QElapsedTimer clock;
     clock.start();
     for (int left = std::max(1, m_stopsPerSecond / kFramesPerSecond); left > 0 && moment != limit; --left) {
-        moment = nextStop(*m_document.recording(), processes, moment, m_unit, m_direction);
+        moment = m_document.stopAfter(moment, m_unit, m_direction);
         moment = m_direction == kForwards ? std::min(moment, limit) : std::max(moment, limit);
         if (clock.hasExpired(kMostMillisecondsForAFrame))
             break;
@@ -239,7 +236,7 @@ Moment TransportBar::nextBreak(Direction direction) const {
 }
 
 void TransportBar::toggleBreakpoint() {
-    const std::optional<Span> span = chosenSpan(m_document.state());
+    const std::optional<Span> span = chosenSpan(m_document);
     if (!span)
         return;
     const Recording& recording = *m_document.recording();
@@ -259,7 +256,7 @@ void TransportBar::collectBreaks() {
 
 void TransportBar::runToSelection(Direction direction) {
     pause();
-    const std::optional<Span> span = chosenSpan(m_document.state());
+    const std::optional<Span> span = chosenSpan(m_document);
     if (!span)
         return;
     const Recording& recording = *m_document.recording();
@@ -269,14 +266,14 @@ void TransportBar::runToSelection(Direction direction) {
 }
 
 void TransportBar::refresh() {
-    const ProcessId process = isVisible() ? processAtCursor(m_document.state()) : -1;
+    const ProcessId process = isVisible() ? processAtCursor(m_document.state(), m_document.stepsInAllRanks()) : -1;
     for (QAction* command : m_commands)
         command->setEnabled(process >= 0);
     if (process < 0)
         return;
     const Recording& recording = *m_document.recording();
-    const bool inOne = m_document.selection().process && !m_allRanks;
-    m_scope->setText(inOne ? "In " + qt(recording.processes[process].name).replace('&', "&&") : "In all ranks");
+    const QString focused = qt(recording.processes[m_document.focusedProcess()].name).replace('&', "&&");
+    m_scope->setText(m_document.stepsInAllRanks() ? "In all ranks" : "In " + focused);
     m_position->setText(qt(describePosition(recording, process, m_document.cursor())));
     m_sentence->setText(qt(describeActivity(recording, process, m_document.cursor())));
 }

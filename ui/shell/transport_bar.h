@@ -61,7 +61,7 @@ private:
     StepUnit m_unit = StepUnit::Op;
     Direction m_direction = Direction::Forwards;
     int m_stopsPerSecond = 0;
-    bool m_allRanks = false;
+
     /// When each breakpoint's op ends, by process and site.
     std::map<std::pair<ProcessId, SiteId>, std::vector<Moment>> m_breakpoints;
     std::vector<Moment> m_breaks;

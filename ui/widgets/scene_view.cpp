@@ -139,7 +139,8 @@ QRectF SceneView::minimapBounds() const {
     if (wouldFit || seen.width() * seen.height() > 0.5 * whole.width() * whole.height())
         return {};
     // A long thin scene is stretched across, so that there is something to aim at.
-    const QSize size = whole.scaled(kLargestMinimap, Qt::KeepAspectRatio).expandedTo({28, 28}).toSize();
+    const QSizeF room = kLargestMinimap.boundedTo(QSizeF(width() / 6.0, height() / 4.0));
+    const QSize size = whole.scaled(room, Qt::KeepAspectRatio).expandedTo({28, 28}).toSize();
     return {QPointF(width() - size.width() - 12, height() - size.height() - 12), size};
 }
 
@@ -149,7 +150,7 @@ void SceneView::paintMinimap(QPainter& painter) {
         return;
     const Theme& theme = m_document.theme();
     const QSizeF whole = m_scene->size();
-    if (m_minimapOf != whole) {
+    if (m_minimapOf != whole || m_minimap.size() != (bounds.size() * devicePixelRatioF()).toSize()) {
         m_minimapOf = whole;
         const double scale = 2 * std::min(bounds.width() / whole.width(), bounds.height() / whole.height());
         const double ratio = devicePixelRatioF();

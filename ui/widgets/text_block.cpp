@@ -2,6 +2,7 @@
 
 #include "ui/scene/scene.h"
 
+#include <QScrollBar>
 #include <QWheelEvent>
 
 #include <cmath>
@@ -55,6 +56,17 @@ QString TextBlock::escaped(std::string_view text) {
 
 QString TextBlock::styled(std::string_view text, const QColor& color, const QString& style) {
     return "<span style='color:" + color.name() + ";" + style + "'>" + escaped(text) + "</span>";
+}
+
+QScrollArea* scrollingColumn() {
+    auto* area = new QScrollArea;
+    area->setWidgetResizable(true);
+    area->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
+    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    QScrollBar* bar = area->verticalScrollBar();
+    bar->setEnabled(false);
+    QObject::connect(bar, &QScrollBar::rangeChanged, bar, [bar](int from, int to) { bar->setEnabled(to > from); });
+    return area;
 }
 
 } // namespace shardscope

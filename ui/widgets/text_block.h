@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QScrollArea>
 #include <QTextBrowser>
 
 namespace shardscope {
@@ -29,5 +30,8 @@ private:
 
     QString m_html;
 };
+
+/// Scrolls a column of wrapped text. Its bar keeps its room, since one that came and went would wrap the text anew.
+QScrollArea* scrollingColumn();
 
 } // namespace shardscope
