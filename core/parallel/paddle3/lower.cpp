@@ -9,6 +9,7 @@ namespace {
 
 /// Paddle keeps the lower ids for its own use.
 constexpr int kFirstRing = 12;
+constexpr std::string_view kScrambles = "reshard_all_to_all_scrambles";
 
 /// A rank's rings, numbered as it first needs them. All ranks meet the moves in one order, so they also create the
 /// groups that they share in one order.
@@ -49,6 +50,7 @@ public:
             return;
         const RankReshard& own = found->second;
         m_dtype = plan.request.dtype;
+        m_scrambles = !plan.request.corrected && std::ranges::count(plan.findings, kScrambles, &Finding::code) > 0;
         m_buffers.assign(own.buffers.size(), kNoVar);
         if (own.source != kNoBuffer)
             m_buffers[own.source] = firstInput(m_reshard);
@@ -199,7 +201,8 @@ private:
     /// With n members, [a, b] split on b goes out as [n, a, b/n], and what comes back is joined along `joinAxis`.
     VarId allToAll(VarId input, const ReshardStep& step, const Shape& result) {
         const std::int64_t count = std::ssize(step.group);
-        Shape part = shapeOfVariable(input);
+        const Shape sent = shapeOfVariable(input);
+        Shape part = sent;
         part[step.splitAxis] /= count;
         Shape stacked = part;
         stacked.front() *= count;
@@ -212,6 +215,11 @@ private:
         }
         VarId received = apply("pd_op.all_to_all", input, stacked, attributesOf({{"ring_id", m_rings.of(step.group)}}));
         if (step.joinAxis != 0) {
+            // Paddle takes each part for a share of axis 0 of what it sent, whichever axis was split.
+            if (m_scrambles && sent.front() % count == 0) {
+                part = sent;
+                part.front() /= count;
+            }
             part.insert(part.begin(), count);
             Shape order = axesInOrder(part.size());
             std::rotate(order.begin(), order.begin() + 1, order.begin() + step.joinAxis + 1);
@@ -304,6 +312,7 @@ private:
     Rank m_rank;
     std::string m_stem;
     DType m_dtype = DType::Unknown;
+    bool m_scrambles = false;
     std::string m_reason;
     std::vector<VarId> m_buffers;
     int m_temporaries = 0;
