@@ -318,12 +318,9 @@ private:
         return {};
     }
 
-    /// `full` and the random sources can make just the rank's piece.
     void makeOwnPiece(Op& op) const {
         const VarId result = firstOutput(op);
-        const std::string_view name = canonicalName(op);
-        const bool byShape = name == "full" || name == "uniform" || name == "gaussian" || name == "randint";
-        if (byShape && result != kNoVar && layoutOf(result) && layoutOf(result)->mesh == op.sharding->mesh)
+        if (canMakePiece(op) && result != kNoVar && layoutOf(result) && layoutOf(result)->mesh == op.sharding->mesh)
             op.sharding->outputs[0][0] = withoutPartial(*layoutOf(result));
     }
 

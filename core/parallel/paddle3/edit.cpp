@@ -80,6 +80,11 @@ bool isNaming(const Op& op) {
     return op.type == "builtin.shadow_output" || op.type == "builtin.set_parameter" || op.type == "pd_op.fetch";
 }
 
+bool canMakePiece(const Op& op) {
+    const std::string_view name = canonicalName(op);
+    return name == "full" || name == "uniform" || name == "gaussian" || name == "randint";
+}
+
 VarId firstInput(const Op& op) {
     return firstOf(op.inputs);
 }

@@ -18,6 +18,8 @@ using Substitution = std::map<VarId, VarId>;
 bool isDeclaration(const Op& op);
 /// `shadow_output`, `set_parameter` or `fetch`: it gives its operand a name.
 bool isNaming(const Op& op);
+/// `full` or a random source: given a piece's shape, it makes that piece of the whole.
+bool canMakePiece(const Op& op);
 /// The first operand or result, or `kNoVar`.
 VarId firstInput(const Op& op);
 VarId firstOutput(const Op& op);

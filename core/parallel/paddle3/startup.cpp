@@ -1,3 +1,4 @@
+#include "ops/evaluate.h"
 #include "ops/registry.h"
 #include "parallel/paddle3/passes.h"
 
@@ -71,14 +72,17 @@ Program startupOfRank(Program startup, const Program& wholeJob, const Program& d
         variable.shape = dense.variable(own).shape;
         if (whole == variable.shape)
             continue;
-        // A constant is made at the piece's size. Anything else is made whole, as on one device, and then cut.
-        const Op& last = ops[indices.back()];
-        const VarId value = indices.size() == 1 && isNaming(last) ? firstInput(last) : kNoVar;
-        if (value != kNoVar && touches[value].size() == 2 && ops[touches[value].front()].type == "pd_op.full") {
-            Op& fill = ops[touches[value].front()];
-            setCanonicalAttribute(fill, "shape", *variable.shape);
-            fill.reason = "Its shape is that of this rank's piece.";
+        // A source makes just the piece. Anything else is made whole, as on one device, and then cut.
+        Op& last = ops[indices.back()];
+        const VarId value = isNaming(last) ? firstInput(last) : id;
+        Op& maker = ops[touches[value].front()];
+        const bool even = variable.layout->wholeShape(*variable.shape) == *whole;
+        if (indices.size() == 1 && touches[value].size() <= 2 &&
+            (canonicalName(maker) == "full" || (even && canMakePiece(maker)))) {
+            setCanonicalAttribute(maker, "shape", *variable.shape);
+            maker.reason = "Its shape is that of this rank's piece.";
             startup.variable(value).shape = variable.shape;
+            startup.variable(value).layout = variable.layout;
         } else {
             cuts.emplace(indices.back(),
                          serving(last, sliceInPlace(id, *whole, variable.layout->regionOf(*whole, rank)),
