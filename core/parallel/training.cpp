@@ -40,6 +40,24 @@ Result<void> checkForwardOnly(const Program& program, const Training& training) 
     return {};
 }
 
+/// A sketch names only the results that its author wants, but a gradient may need others, such as a dropout's mask.
+void nameResultsForGradients(Program& program) {
+    pir_plan::editEachOp(program, 0, [&](Op& op) {
+        const OpSchema* schema = schemaOf(op);
+        if (schema == nullptr || schema->gradient == nullptr || pir_plan::firstOutput(op) == kNoVar)
+            return;
+        for (std::size_t slot = 1; slot < schema->outputs.size(); ++slot) {
+            const Port& port = schema->outputs[slot];
+            if (port.descOnly || port.writes || schema->gradient->inputIndex(port.name) < 0 ||
+                !outputsOf(op, port.name).empty())
+                continue;
+            const std::string name = program.variable(pir_plan::firstOutput(op)).name + "@" + port.name;
+            op.outputs.resize(std::max(op.outputs.size(), slot + 1));
+            op.outputs[slot].variables = {program.add({.name = program.freshName(name)})};
+        }
+    });
+}
+
 Result<VarId> findLoss(const Program& program, const Training& training) {
     if (training.loss.empty()) {
         const std::vector<Op>& ops = program.blocks[0].ops;
@@ -90,8 +108,10 @@ Result<TrainingPrograms> appendTraining(const Program& main, const Program* star
     SS_TRY(training::checkSettings(settings));
     SS_TRY(training::checkForwardOnly(main, settings));
     TrainingPrograms programs{main, startup != nullptr ? *startup : Program()};
-    if (training::dialectOf(main) == Dialect::Pir)
+    if (training::dialectOf(main) == Dialect::Pir) {
+        training::nameResultsForGradients(programs.main);
         SS_TRY(pir_plan::inferShapes(programs.main));
+    }
     const VarId loss = SS_TRY(training::findLoss(programs.main, settings));
     auto gradients = SS_TRY(training::appendBackward(programs.main, loss, settings.where));
     training::appendUpdate(programs.main, programs.startup, std::move(gradients), settings);

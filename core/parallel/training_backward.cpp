@@ -283,7 +283,7 @@ private:
                                          : kNoVar);
         Result<std::vector<Op>> made = makeGradientOps(m_program, op, outputGradients, inputGradients);
         if (!made)
-            return noGradient("");
+            return schemaOf(op)->gradient == nullptr ? noGradient("") : failAt(m_program.locationOf(op), made.error());
         if (std::ranges::count(inputGradients, kNoVar) != std::ssize(inputGradients))
             for (Op& gradient : *made)
                 add(scope, op, std::move(gradient), fmt::format("It is the gradient of {}.", op.shortType()));

@@ -137,7 +137,7 @@ private:
         m_linear &= !(m_isGradient && isAnyOf(name, {"add", "subtract", "sum", "mean", "slice"}));
 
         if (m_forward.pattern == OpPattern::Elementwise || m_forward.pattern == OpPattern::Broadcast ||
-            isAnyOf(name, {"full_like", "where", "swiglu", "dropout", "add_n", "assign_out", "expand"}))
+            isAnyOf(name, {"full_like", "ones_like", "where", "swiglu", "dropout", "add_n", "assign_out", "expand"}))
             return broadcast(*result);
         if (m_forward.pattern == OpPattern::Reduction || isAnyOf(name, {"squared_l2_norm", "mean_all"}))
             return reduction(*x, *result);
@@ -145,8 +145,8 @@ private:
             return reshape(*x, *result);
         if (isAnyOf(name, {"matmul", "bmm"}))
             return matmul(*x, *result);
-        if (isAnyOf(name, {"softmax", "log_softmax", "cumsum", "flip", "concat", "split", "split_with_num", "argmax",
-                           "argmin", "cross_entropy_with_softmax"}))
+        if (isAnyOf(name, {"softmax", "log_softmax", "cumsum", "flip", "concat", "split", "split_with_num",
+                           "split_grad", "argmax", "argmin", "cross_entropy_with_softmax"}))
             return !m_settings.flag("flatten").value_or(false) && alongAxes(axes("axis", x->size()), x->size());
         if (isAnyOf(name, {"stack", "unstack", "unbind"})) {
             const std::size_t count = std::max(x->size(), result->size());
