@@ -25,6 +25,7 @@ const std::string kNetwork = "sketch: |\n"
                              "  first: {ranks: [0, 1], axes: [mp]}\n"
                              "  second: {ranks: [2, 3], axes: [mp]}\n";
 const std::string kHybrid = "shard: {x: {mesh: all, spec: [dp, null]}, w1: {mesh: all, spec: [null, mp]}}\n";
+const std::string kByBatch = "shard: {x: {mesh: first, spec: [mp, null]}}\n";
 const std::string kStages = "shard: {w1: {mesh: first, spec: [null, mp]}, w2: {mesh: second, spec: [mp, null]}}\n";
 
 WorkspacePtr open(const std::string& keys) {
@@ -100,13 +101,13 @@ private Q_SLOTS:
     }
 
     void zeroScattersGradientsAndGathersParameters() {
-        const WorkspacePtr workspace = open("data_parallel: 2\ntrain: {optimizer: adam}\nzero: 1\n");
+        const WorkspacePtr workspace = open(kByBatch + "train: {optimizer: adam}\nzero: 1\n");
         QCOMPARE(workspace->plan->layouts.at("w1_moment1_0").placementsText(), "S0");
         QCOMPARE(workspace->plan->layouts.at("w1").placementsText(), "R");
         QCOMPARE(test::callsOf(*workspace, 0),
                  "reduce_scatter all_gather reduce_scatter all_gather reduce_scatter all_gather");
         QCOMPARE(test::differenceFromTwin(*workspace), "");
-        QVERIFY(test::findingOf(*open("data_parallel: 2\ntrain: true\nzero: 1\n"), "zero_not_applied") != nullptr);
+        QVERIFY(test::findingOf(*open(kByBatch + "train: true\nzero: 1\n"), "zero_not_applied") != nullptr);
     }
 
     void cutsAWholeBatchForAPipeline() {

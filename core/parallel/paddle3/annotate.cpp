@@ -153,7 +153,7 @@ void reportUnevenSplits(const Program& program, Context& context) {
             const std::int64_t length = (*variable.shape)[placement.axis];
             if (length < 0 || length % ranks == 0)
                 continue;
-            context.findings.push_back(
+            context.reportDefect(
                 {.severity = Severity::Warning,
                  .code = "uneven_split",
                  .message = fmt::format("Axis {} of '{}' has length {}, which {} ranks do not divide.", placement.axis,

@@ -299,6 +299,13 @@ VarId addState(Program& main, std::vector<Op>& ops, Program& startup, Variable s
     return id;
 }
 
+bool isUneven(const Variable& variable) {
+    if (!variable.layout || !variable.shape || variable.layout->isReplicated())
+        return false;
+    const Layout& layout = *variable.layout;
+    return layout.wholeShape(shapeOf(layout.regionOf(*variable.shape, layout.mesh.ranks().front()))) != *variable.shape;
+}
+
 Layout withoutPartial(Layout layout) {
     std::ranges::replace_if(layout.placements, &Placement::isPartial, Placement::replicate());
     return layout;

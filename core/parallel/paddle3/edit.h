@@ -74,6 +74,8 @@ void shardAsVariables(const Program& program, Op& op);
 VarId addState(Program& main, std::vector<Op>& ops, Program& startup, Variable state, double value, const Op& served,
                const std::string& reason);
 
+/// Whether its ranks hold pieces of different sizes.
+bool isUneven(const Variable& variable);
 /// The layout with each Partial reduced.
 Layout withoutPartial(Layout layout);
 /// The nearest layout on another mesh: axes match by name, or by position if the meshes have one shape. A split that

@@ -73,6 +73,7 @@ private:
         scope.ops.push_back(op);
         if (op.sharding) {
             const Substitution made = reshardResults(scope, position);
+            std::ranges::reverse(copied);
             for (const OpAlias& alias : copied)
                 writeBack(scope, op, made.contains(alias.output) ? made.at(alias.output) : alias.output, alias.input);
         }

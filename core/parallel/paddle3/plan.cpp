@@ -19,16 +19,6 @@ std::int64_t countReshards(const Program& program) {
     return count;
 }
 
-bool hasUnevenSplit(const Program& program) {
-    return std::ranges::any_of(program.variables(), [](const Variable& variable) {
-        if (!variable.layout || !variable.shape || variable.layout->isReplicated())
-            return false;
-        const Layout& layout = *variable.layout;
-        return layout.wholeShape(shapeOf(layout.regionOf(*variable.shape, layout.mesh.ranks().front()))) !=
-               *variable.shape;
-    });
-}
-
 Result<void> checkRequest(const PlanRequest& request) {
     const std::vector<std::string> planners = reshardPlanners();
     if (!request.planner.empty() && std::ranges::find(planners, request.planner) == planners.end())
@@ -79,8 +69,11 @@ private:
         const Annotations& annotations = m_request.annotations;
         const bool typed =
             std::ranges::any_of(m_main.variables(), [](const Variable& v) { return v.layout.has_value(); });
-        m_context.placedByPaddle = typed && annotations.shards.empty() && annotations.places.empty();
-        reportUnused(typed);
+        const bool edited = !annotations.shards.empty() || !annotations.places.empty();
+        // Paddle's placements are wrong for unequal pieces, so correcting them means deriving them again.
+        m_context.placedByPaddle =
+            typed && !edited && !(m_request.corrected && std::ranges::any_of(m_main.variables(), isUneven));
+        reportUnused(typed && edited);
 
         const bool cuts = holdsWholeBatch(m_main, m_context);
         settleFeeds(m_main, m_context);
@@ -98,9 +91,9 @@ private:
                          fmt::format("Shapes are those of one of {} micro-batches.", m_context.microBatches()));
     }
 
-    void reportUnused(bool typed) {
+    void reportUnused(bool overridesPaddle) {
         const Annotations& annotations = m_request.annotations;
-        if (typed && !m_context.placedByPaddle)
+        if (overridesPaddle)
             m_context.findings.push_back(
                 {.code = "placements_derived_again",
                  .message =
@@ -171,7 +164,7 @@ private:
         PassStage lowered{"lower", fmt::format("The {} planner turns {} into communication and local ops.",
                                                m_context.planner(), formatCount(std::ssize(m_moves.moves), "reshard"))};
         // Until reshards are lowered, ranks of the same meshes have the same program if all pieces are equal.
-        const bool uneven = hasUnevenSplit(m_main);
+        const bool uneven = std::ranges::any_of(m_main.variables(), isUneven);
         std::map<std::vector<bool>, Rank> firstWith;
         for (Rank rank = 0; rank < rankCount; ++rank) {
             std::vector<bool> membership;

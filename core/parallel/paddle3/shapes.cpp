@@ -46,10 +46,35 @@ private:
         } else if (op.type == kReshard || op.type == kShardTensor || isNaming(op)) {
             if (firstInput(op) != kNoVar && firstOutput(op) != kNoVar)
                 set(firstOutput(op), valueOf(firstInput(op)));
-        } else if (control == Control::None && !communicationOf(op)) {
+        } else if (const auto comm = communicationOf(op)) {
+            runCommunication(*comm);
+        } else if (control == Control::None) {
             return runKernel(op);
         }
         return {};
+    }
+
+    void runCommunication(const CommOp& comm) {
+        if (comm.output == kNoVar)
+            return;
+        if (comm.kind == CommKind::Recv) {
+            if (comm.shape)
+                set(comm.output,
+                    Tensor::shapeOnly(comm.dtype == DType::Unknown ? DType::Float32 : comm.dtype, *comm.shape));
+            return;
+        }
+        const Tensor input = comm.input == kNoVar ? Tensor() : valueOf(comm.input).tensor();
+        if (!input.sized())
+            return;
+        Shape shape = input.shape();
+        if (comm.kind == CommKind::AllGather || comm.kind == CommKind::ReduceScatter) {
+            const std::int64_t members = comm.group.empty() ? comm.statedSize : std::ssize(comm.group);
+            const std::int64_t axis = comm.axis < 0 ? comm.axis + std::ssize(shape) : comm.axis;
+            if (members <= 0 || axis < 0 || axis >= std::ssize(shape))
+                return;
+            shape[axis] = comm.kind == CommKind::AllGather ? shape[axis] * members : shape[axis] / members;
+        }
+        set(comm.output, Tensor::shapeOnly(input.dtype(), shape));
     }
 
     Result<void> runKernel(const Op& op) {

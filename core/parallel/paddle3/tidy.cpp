@@ -15,12 +15,7 @@ const Layout& targetOf(const Op& reshard) {
 
 class Tidying {
 public:
-    Tidying(Program& program, const Context& context) : m_program(program), m_context(context) {
-        forEachOp(program, 0, [&](const Op& op) {
-            for (const VarId id : writtenInPlace(op))
-                m_mutated.insert(id);
-        });
-    }
+    Tidying(Program& program, const Context& context) : m_program(program), m_context(context) {}
 
     /// Paddle splits and shares only in the outermost block.
     void tidyBlock(int block) {
@@ -74,8 +69,7 @@ private:
     /// Gives the variable that holds the moved tensor.
     VarId keep(Op op, bool share, std::vector<Op>& kept) {
         const VarId input = firstInput(op), output = firstOutput(op);
-        // A copy that an op will write into must be its own.
-        if (!m_mutated.contains(output) && !m_program.variable(output).persistable) {
+        if (!m_program.variable(output).persistable) {
             if (m_program.variable(input).layout == targetOf(op))
                 return m_replaced[output] = input;
             if (share) {
@@ -91,7 +85,6 @@ private:
 
     Program& m_program;
     const Context& m_context;
-    std::set<VarId> m_mutated;
     Substitution m_replaced;
     /// For each variable, the results of its reshards since it was last written.
     std::map<VarId, std::vector<VarId>> m_shared;
