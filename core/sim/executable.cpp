@@ -143,7 +143,7 @@ Executable::Executable(ProgramPtr source, Recording& recording, bool cutByRole)
                                        instruction.comm ? SpanKind::Communication : SpanKind::Compute, op.role, index,
                                        instruction.ref});
             for (const VarId input : instruction.inputs)
-                isRead[input] = true;
+                isRead[input] = isRead[input] || instruction.control != Control::Declaration;
             if (instruction.control != Control::Feed && instruction.control != Control::Declaration)
                 for (const VarId output : instruction.outputs)
                     isComputed[output] = true;
