@@ -34,3 +34,10 @@ function(shardscope_sources result)
     file(GLOB_RECURSE found CONFIGURE_DEPENDS ${patterns})
     set(${result} ${found} PARENT_SCOPE)
 endfunction()
+
+# Runs moc for a target. With the compiler's own macros set, moc would read <concepts>, which it cannot parse. And
+# CMake 3.25 does not run it again for a file that a glob has added, unless its stamp is gone.
+function(shardscope_use_moc target)
+    set_target_properties(${target} PROPERTIES AUTOMOC ON AUTOMOC_COMPILER_PREDEFINES OFF)
+    file(REMOVE "${CMAKE_CURRENT_BINARY_DIR}/${target}_autogen/timestamp")
+endfunction()

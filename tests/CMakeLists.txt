@@ -3,7 +3,7 @@ file(GLOB entries CONFIGURE_DEPENDS LIST_DIRECTORIES true "${CMAKE_CURRENT_SOURC
 list(FILTER entries EXCLUDE REGEX "/(bench|CMakeLists.txt|conform.cmake)$")
 shardscope_sources(sources ${entries})
 add_executable(shardscope_tests ${sources})
-set_target_properties(shardscope_tests PROPERTIES AUTOMOC ON)
+shardscope_use_moc(shardscope_tests)
 target_link_libraries(shardscope_tests PRIVATE shardscope_ui Qt6::Test)
 target_compile_options(shardscope_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_precompile_headers(shardscope_tests PRIVATE "${CMAKE_SOURCE_DIR}/cmake/pch_tests.h")
