@@ -57,10 +57,12 @@ std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const Proce
     using Kind = Oddness::Kind;
     std::vector<Oddness> oddness(recording.processes.size());
     std::map<std::pair<bool, int>, std::vector<ProcessId>> peerGroups;
+    const auto missing = std::ranges::count(recording.processes, ProcessEnd::NoData, &Process::end);
+    const bool fewMissing = missing * 2 <= std::ssize(recording.processes);
     for (ProcessId id = 0; id < std::ssize(recording.processes); ++id) {
         const Process& process = recording.processes[id];
         if (process.end == ProcessEnd::NoData)
-            oddness[id].kind = Kind::NoData;
+            oddness[id].kind = fewMissing || process.culprit ? Kind::NoData : Kind::None;
         else if (process.culprit || process.end == ProcessEnd::Failed)
             oddness[id].kind = Kind::Culprit;
         else if (process.end == ProcessEnd::Finished) // the totals of one that hung say only where it was cut off
@@ -101,19 +103,18 @@ std::vector<int> likenessOf(const Recording& recording, std::span<const Oddness>
     return likeness;
 }
 
-std::vector<std::vector<Interval>> foldAxes(const Shape& shape, std::span<const int> values) {
+std::vector<std::vector<AxisIndices>> foldAxes(const Shape& shape, std::span<const int> values) {
     const Shape strides = stridesOf(shape);
-    std::vector<std::vector<Interval>> folds(shape.size());
+    std::vector<std::vector<AxisIndices>> folds(shape.size());
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        std::vector<bool> differsFromLast(shape[axis], false);
+        std::vector<std::vector<int>> slices(shape[axis]);
         for (std::int64_t position = 0; position < std::ssize(values); ++position)
-            if (const std::int64_t index = position / strides[axis] % shape[axis];
-                index > 0 && values[position] != values[position - strides[axis]])
-                differsFromLast[index] = true;
+            slices[position / strides[axis] % shape[axis]].push_back(values[position]);
+        std::map<std::vector<int>, std::size_t> sets;
         for (std::int64_t index = 0; index < shape[axis]; ++index) {
-            if (index == 0 || differsFromLast[index])
-                folds[axis].push_back({index, index});
-            ++folds[axis].back().end;
+            const std::size_t set = sets.try_emplace(std::move(slices[index]), sets.size()).first->second;
+            folds[axis].resize(sets.size());
+            folds[axis][set].push_back(index);
         }
     }
     return folds;

@@ -36,15 +36,18 @@ struct Oddness {
 /// "culprit", "computes more"; "" for a process that is not odd.
 std::string_view nameOf(Oddness::Kind kind);
 
-/// By process. Culprits and ranks that left no data are always odd. So is one whose compute or wait lies far outside
-/// its peers' spread, unless a quarter of them do: then there are two kinds of rank, and neither is odd.
+/// By process. Culprits are odd, and so are ranks that left no data, unless most did. So is one whose compute or wait
+/// lies far outside its peers' spread, unless a quarter of them do: then there are two kinds of rank, and none is odd.
 std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const ProcessTotals> totals);
 
 /// Equal numbers for processes that are alike: of one stage, not odd, and ended in the same way in the same op.
 std::vector<int> likenessOf(const Recording& recording, std::span<const Oddness> oddness);
 
-/// For each axis of a row-major array, the stretches of neighbouring indices whose slices are equal. An array of
-/// 16 x 8 zeros with a one at (3, 5) gives [0,3) [3,4) [4,16) and [0,5) [5,6) [6,8).
-std::vector<std::vector<Interval>> foldAxes(const Shape& shape, std::span<const int> values);
+/// Indices along one axis, in order.
+using AxisIndices = std::vector<std::int64_t>;
+
+/// For each axis of a row-major array, its indices in sets whose slices are equal, in order of their first. An array
+/// of 4 x 3 zeros with a one at (1, 2) gives {0, 2, 3} {1} and {0, 1} {2}.
+std::vector<std::vector<AxisIndices>> foldAxes(const Shape& shape, std::span<const int> values);
 
 } // namespace shardscope

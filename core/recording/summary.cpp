@@ -193,7 +193,9 @@ void RecordingSummary::summariseProcess(ProcessId process) {
                 const auto [kind, use] = m_sites[track.sites[row]];
                 const Nanos length = track.ends[row] - track.starts[row];
                 const std::uint32_t detail = track.details[row];
-                m_uses[at(use)] = m_uses[at(use)] || kind != SpanKind::Run;
+                const bool neverBegan =
+                    kind == SpanKind::Communication && detail != kNoDetail && m_recording->calls[detail].end == kNever;
+                m_uses[at(use)] = m_uses[at(use)] || (kind != SpanKind::Run && !neverBegan);
                 if (kind == SpanKind::Compute || kind == SpanKind::Run) {
                     compute += length;
                 } else if (kind == SpanKind::Wait && detail == kNoDetail) {

@@ -41,6 +41,7 @@ MeshPanel::MeshPanel(Document& document) : Panel(document), m_source(SummarySour
 void MeshPanel::refresh(Changes changes) {
     if (changes & WorkspaceChange) {
         m_summary = m_source.summary();
+        m_states = m_summary ? std::make_shared<StateCache>(m_summary) : nullptr;
         layOut();
     }
     update();
@@ -62,7 +63,7 @@ std::optional<MeshScene> MeshPanel::scene() const {
     // A hidden panel has not yet heard of a new workspace.
     if (!m_layout || &m_summary->recording() != document().recording())
         return std::nullopt;
-    return MeshScene(document().state(), m_summary, m_layout, m_mode, size());
+    return MeshScene(document().state(), m_summary, m_layout, m_mode, size(), m_states);
 }
 
 std::optional<Panel::Picture> MeshPanel::picture(bool asSeen) const {
@@ -108,7 +109,7 @@ void MeshPanel::resizeEvent(QResizeEvent*) {
 
 void MeshPanel::selectProcess(std::optional<ProcessId> process) {
     const Selection& now = document().selection();
-    document().select({.process = process, .variable = now.span ? "" : now.variable});
+    document().select({.process = process, .variable = now.call ? "" : now.variable});
 }
 
 void MeshPanel::mousePressEvent(QMouseEvent* event) {

@@ -38,6 +38,7 @@ private:
     SummarySource& m_source;
     SummaryPtr m_summary;
     std::shared_ptr<const MeshLayout> m_layout;
+    std::shared_ptr<StateCache> m_states;
     MeshMode m_mode = MeshMode::State;
     QAction* m_fold = nullptr;
 };

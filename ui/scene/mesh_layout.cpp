@@ -26,14 +26,16 @@ struct Grid {
     Shape shape;
     std::vector<ProcessId> members;
     /// For each axis, the indices that each of its rows, columns or tables stands for.
-    std::vector<std::vector<Interval>> stretches;
+    std::vector<std::vector<AxisIndices>> folds;
+    /// For each axis, the widths of its name and of its widest number.
+    std::vector<std::pair<qreal, qreal>> labelWidths;
 };
 
 /// Two axes of a grid, at one place on its other axes. A grid of one axis has no rows.
 struct Table {
     const Grid* grid = nullptr;
     QString title;
-    Region place;
+    std::vector<const AxisIndices*> place;
     int rowAxis = -1;
     int columnAxis = 0;
 };
@@ -87,40 +89,59 @@ std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh>
     return grids;
 }
 
+/// "3", "0–7", "1, 5"; or "rest" for scattered indices that are most of an axis.
+QString textOf(const AxisIndices& indices, std::int64_t length) {
+    if (indices.size() == 1)
+        return QString::number(indices[0]);
+    if (indices.back() - indices.front() + 1 == std::ssize(indices))
+        return QString("%1–%2").arg(indices.front()).arg(indices.back());
+    if (std::ssize(indices) * 2 > length)
+        return "rest";
+    return QString("%1, %2").arg(indices[0]).arg(indices[1]) + (indices.size() > 2 ? "…" : "");
+}
+
+QString textOf(const Grid& grid, int axis, const AxisIndices& indices) {
+    return (qt(grid.axes[axis]) + " " + textOf(indices, grid.shape[axis])).trimmed();
+}
+
+/// Enough for the number of any index along this axis.
+qreal widestNumber(const Grid& grid, int axis) {
+    const QFont font = Theme::font(10);
+    qreal width = textWidth(QString(QString::number(grid.shape[axis] - 1).size(), '4'), font);
+    for (const AxisIndices& indices : grid.folds[axis])
+        if (indices.size() > 1)
+            width = std::max(width, textWidth(textOf(indices, grid.shape[axis]), font));
+    return std::ceil(width);
+}
+
 /// With no likeness, every index stands alone.
-void stretch(Grid& grid, const std::vector<int>& likeness) {
+void foldGrid(Grid& grid, const std::vector<int>& likeness) {
     std::vector<int> values(grid.members.size());
     std::iota(values.begin(), values.end(), 0);
     for (std::size_t place = 0; place < values.size() && !likeness.empty(); ++place)
         values[place] = grid.members[place] < 0 ? -1 : likeness[grid.members[place]];
-    grid.stretches = foldAxes(grid.shape, values);
-}
-
-QString textOf(Interval indices) {
-    return indices.length() == 1 ? QString::number(indices.start)
-                                 : QString("%1–%2").arg(indices.start).arg(indices.end - 1);
-}
-
-QString textOf(const Grid& grid, int axis, Interval indices) {
-    return (qt(grid.axes[axis]) + " " + textOf(indices)).trimmed();
+    grid.folds = foldAxes(grid.shape, values);
+    grid.labelWidths.clear();
+    for (int axis = 0; axis < std::ssize(grid.shape); ++axis)
+        grid.labelWidths.emplace_back(textWidth(qt(grid.axes[axis]), Theme::font(10)) + 4, widestNumber(grid, axis));
 }
 
 /// The two longest axes make the rows and columns, so that there are as few tables as can be.
 void addTables(const Grid& grid, std::vector<Table>& tables) {
     std::vector<int> axes(grid.shape.size());
     std::iota(axes.begin(), axes.end(), 0);
-    std::ranges::stable_sort(axes, {}, [&](int axis) { return grid.stretches[axis].size(); });
+    std::ranges::stable_sort(axes, {}, [&](int axis) { return grid.folds[axis].size(); });
     const auto outer = std::max<std::ptrdiff_t>(std::ssize(axes) - 2, 0);
     std::sort(axes.begin(), axes.begin() + outer);
     std::sort(axes.begin() + outer, axes.end());
-    std::vector<Table> made = {
-        {&grid, grid.name, wholeRegion(grid.shape), axes.size() > 1 ? axes[outer] : -1, axes.back()}};
+    std::vector<Table> made = {{&grid, grid.name, std::vector<const AxisIndices*>(axes.size()),
+                                axes.size() > 1 ? axes[outer] : -1, axes.back()}};
     for (const int axis : std::span(axes).first(outer)) {
         std::vector<Table> split;
         for (const Table& table : made) {
-            for (const Interval indices : grid.stretches[axis]) {
+            for (const AxisIndices& indices : grid.folds[axis]) {
                 Table& part = split.emplace_back(table);
-                part.place[axis] = indices;
+                part.place[axis] = &indices;
                 part.title += (part.title.isEmpty() ? "" : ", ") + textOf(grid, axis, indices);
             }
         }
@@ -139,6 +160,8 @@ public:
                 : pitch.height() >= 12 ? 2
                 : pitch.height() >= 4  ? 1
                                        : 0) {
+        for (const Table& table : tables.first(std::min<std::size_t>(tables.size(), 16)))
+            m_cornerWidth = std::clamp(static_cast<int>(textWidth(table.title, m_titleFont)) + 7, m_cornerWidth, 60);
         for (const Table& table : tables)
             if (fits() || pitch == QSize(1, 1))
                 cut(table);
@@ -167,22 +190,25 @@ private:
         Interval columns;
         /// The room for labels, and the first cell's corner.
         QSize margin;
+        /// The title stands in the corner, on the line of the columns' labels.
+        bool titleInCorner = false;
         QPoint corner;
     };
 
+    static bool hasHeader(const Table& table) {
+        return !table.grid->axes[table.columnAxis].empty() && elementCount(table.grid->shape) > 1;
+    }
+
     void cut(const Table& table) {
         const Grid& grid = *table.grid;
-        const std::int64_t columns = std::ssize(grid.stretches[table.columnAxis]);
+        const std::int64_t columns = std::ssize(grid.folds[table.columnAxis]);
+        const auto fullWidth = [&](int axis) { return grid.labelWidths[axis].first + grid.labelWidths[axis].second; };
         const auto labelWidth = [&](int axis) {
-            qreal width = textWidth(textOf(grid, axis, grid.stretches[axis].back()), m_font);
-            for (const Interval indices : grid.stretches[axis])
-                if (indices.length() > 1)
-                    width = std::max(width, textWidth(textOf(grid, axis, indices), m_font));
-            return m_labelled && !grid.axes[axis].empty() ? static_cast<int>(std::min(width, 90.0)) + 7 : 0;
+            return m_labelled && !grid.axes[axis].empty() ? static_cast<int>(std::min(fullWidth(axis), 90.0)) + 7 : 0;
         };
         const auto most = [](int room, int pitch) { return std::max<std::int64_t>(room / pitch, 1); };
-        const int title = m_labelled && !table.title.isEmpty() ? kLine + 2 : 0;
-        const int header = m_labelled && !grid.axes[table.columnAxis].empty() ? kLine : 0;
+        const int title = m_labelled && !table.title.isEmpty() ? kLine + 4 : 0;
+        const int header = m_labelled && hasHeader(table) ? kLine + 1 : 0;
         if (table.rowAxis < 0) {
             if (columns * m_pitch.width() - m_gap <= m_room.width())
                 return place({&table, {0, 1}, {0, columns}, {0, title + header}});
@@ -192,24 +218,32 @@ private:
             m_cutsTables = m_cutsTables || wrap < 4;
             return place({&table, {0, (columns + wrap - 1) / wrap}, {0, wrap}, {left, title}});
         }
-        const QSize margin(labelWidth(table.rowAxis), title + header);
+        const int titleWidth = static_cast<int>(textWidth(table.title, m_titleFont)) + 7;
+        const bool inCorner =
+            title > 0 && header > 0 && titleWidth <= 60 && fullWidth(table.columnAxis) + 4 <= m_pitch.width();
+        const QSize margin(std::max(labelWidth(table.rowAxis), inCorner ? std::max(titleWidth, m_cornerWidth) : 0),
+                           (inCorner ? 0 : title) + header);
         const auto even = [](std::int64_t count, std::int64_t limit) {
             const std::int64_t parts = (count + limit - 1) / limit;
             return (count + parts - 1) / parts;
         };
-        const std::int64_t rows = std::ssize(grid.stretches[table.rowAxis]);
+        const std::int64_t rows = std::ssize(grid.folds[table.rowAxis]);
         const std::int64_t tall = even(rows, most(m_room.height() - margin.height() + m_gap, m_pitch.height()));
         const std::int64_t wide = even(columns, most(m_room.width() - margin.width() + m_gap, m_pitch.width()));
         m_cutsTables = m_cutsTables || tall < rows || wide < columns;
         for (std::int64_t row = 0; row < rows; row += tall)
             for (std::int64_t column = 0; column < columns; column += wide)
-                place({&table, {row, std::min(row + tall, rows)}, {column, std::min(column + wide, columns)}, margin});
+                place({&table,
+                       {row, std::min(row + tall, rows)},
+                       {column, std::min(column + wide, columns)},
+                       margin,
+                       inCorner});
     }
 
     void place(Block block) {
         const QSize size = block.margin + QSize(static_cast<int>(block.columns.length()) * m_pitch.width() - m_gap,
                                                 static_cast<int>(block.rows.length()) * m_pitch.height() - m_gap);
-        const int apart = m_labelled ? 8 + m_gap : 2;
+        const int apart = m_labelled ? 6 + m_gap : 2;
         if (m_next.x() > 0 && m_next.x() + size.width() > m_room.width())
             m_next = {0, m_size.height() + apart * 2 / 3 + 1};
         block.corner = m_next + QPoint(block.margin.width(), block.margin.height());
@@ -218,8 +252,9 @@ private:
         m_blocks.push_back(block);
     }
 
-    void addMembers(const Grid& grid, const Region& place, std::size_t axis, std::int64_t position) {
-        for (std::int64_t index = place[axis].start; index < place[axis].end; ++index) {
+    void addMembers(const Grid& grid, std::span<const AxisIndices* const> place, std::size_t axis,
+                    std::int64_t position) {
+        for (const std::int64_t index : *place[axis]) {
             const std::int64_t at = position * grid.shape[axis] + index;
             if (axis + 1 < place.size())
                 addMembers(grid, place, axis + 1, at);
@@ -230,8 +265,8 @@ private:
 
     void addCells(const Block& block, int number) {
         const Table& table = *block.table;
-        const std::vector<Interval>& columns = table.grid->stretches[table.columnAxis];
-        Region place = table.place;
+        const std::vector<AxisIndices>& columns = table.grid->folds[table.columnAxis];
+        std::vector<const AxisIndices*> place = table.place;
         // The host of each cell in the row above and of those so far in this one; -1 if it has none, or several.
         std::vector<int> hosts(block.columns.length(), -1);
         for (int row = 0; row < block.rows.length(); ++row) {
@@ -240,9 +275,9 @@ private:
                     block.columns.start + column + (table.rowAxis < 0 ? row * block.columns.length() : 0);
                 if (index >= std::ssize(columns))
                     break;
-                place[table.columnAxis] = columns[index];
+                place[table.columnAxis] = &columns[index];
                 if (table.rowAxis >= 0)
-                    place[table.rowAxis] = table.grid->stretches[table.rowAxis][block.rows.start + row];
+                    place[table.rowAxis] = &table.grid->folds[table.rowAxis][block.rows.start + row];
                 const std::int64_t first = std::ssize(m_layout.members);
                 addMembers(*table.grid, place, 0, 0);
                 const MeshCell cell{
@@ -286,50 +321,50 @@ private:
         const QPointF origin = block.corner - QPoint(block.margin.width(), block.margin.height());
         const auto width = static_cast<qreal>(block.columns.length() * m_pitch.width() - m_gap);
         const QSize cell = m_layout.cellSize;
-        const std::vector<Interval>& columns = grid.stretches[table.columnAxis];
+        const std::vector<AxisIndices>& columns = grid.folds[table.columnAxis];
         if (!table.title.isEmpty())
-            m_layout.labels.push_back({{origin, QSizeF(block.margin.width() + width + 6, kLine)},
-                                       table.title,
-                                       Qt::AlignLeft | Qt::AlignVCenter,
-                                       true});
+            m_layout.labels.push_back(
+                {{origin, QSizeF(block.margin.width() + (block.titleInCorner ? 0 : width + 6), kLine)},
+                 table.title,
+                 Qt::AlignLeft | Qt::AlignVCenter,
+                 true});
         const auto strideFor = [](qreal needed, int pitch) {
             return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::ceil(needed / pitch))));
         };
         for (int row = 0; block.margin.width() > 0 && row < block.rows.length();
              row += strideFor(12, m_pitch.height())) {
-            const QString text =
-                table.rowAxis < 0 ? textOf(grid, 0,
-                                           {columns[row * block.columns.length()].start,
-                                            columns[row * block.columns.length()].start + 1})
-                                  : textOf(grid, table.rowAxis, grid.stretches[table.rowAxis][block.rows.start + row]);
+            const QString text = table.rowAxis < 0
+                                     ? textOf(grid, 0, {columns[row * block.columns.length()].front()})
+                                     : textOf(grid, table.rowAxis, grid.folds[table.rowAxis][block.rows.start + row]);
             m_layout.labels.push_back(
                 {QRectF(origin.x(), block.corner.y() + row * m_pitch.height(), block.margin.width() - 6, cell.height()),
                  text, Qt::AlignRight | Qt::AlignVCenter});
         }
-        if (grid.axes[table.columnAxis].empty() || (table.rowAxis < 0 && block.margin.width() > 0))
+        if (!hasHeader(table) || (table.rowAxis < 0 && block.margin.width() > 0))
             return;
         // Each column is named in full if there is room. Else the axis is named once, before the numbers.
-        qreal widest = 0;
-        for (std::int64_t column = block.columns.start; column < block.columns.end; ++column)
-            widest = std::max(widest, textWidth(textOf(columns[column]), m_font));
+        const auto [name, widest] = grid.labelWidths[table.columnAxis];
         const QString axis = qt(grid.axes[table.columnAxis]);
-        const bool inFull = widest + textWidth(axis, m_font) + 8 <= m_pitch.width() || block.margin.width() == 0;
+        const bool inFull = name + widest + 4 <= m_pitch.width() || block.margin.width() == 0;
         const qreal top = block.corner.y() - kLine - 1;
         if (!inFull)
             m_layout.labels.push_back(
                 {{origin.x(), top, block.margin.width() - 6.0, kLine}, axis, Qt::AlignRight | Qt::AlignVCenter});
-        const int stride = strideFor(widest + 3 + (inFull ? textWidth(axis, m_font) + 4 : 0), m_pitch.width());
+        const int stride = strideFor(widest + 3 + (inFull ? name : 0), m_pitch.width());
         for (int column = 0; column < block.columns.length(); column += stride) {
-            const Interval indices = columns[block.columns.start + column];
+            const AxisIndices& indices = columns[block.columns.start + column];
             const QRectF box(block.corner.x() + column * m_pitch.width(), top, stride * m_pitch.width() - m_gap, kLine);
-            m_layout.labels.push_back({stride == 1 ? box.adjusted(-m_gap / 2.0, 0, m_gap / 2.0, 0) : box,
-                                       inFull ? textOf(grid, table.columnAxis, indices) : textOf(indices),
-                                       stride == 1 ? Qt::AlignCenter : Qt::AlignLeft | Qt::AlignVCenter});
+            m_layout.labels.push_back(
+                {stride == 1 ? box.adjusted(-m_gap / 2.0, 0, m_gap / 2.0, 0) : box,
+                 inFull ? textOf(grid, table.columnAxis, indices) : textOf(indices, grid.shape[table.columnAxis]),
+                 stride == 1 ? Qt::AlignCenter : Qt::AlignLeft | Qt::AlignVCenter});
         }
     }
 
     const Recording& m_recording;
-    QFont m_font = Theme::font(10);
+    QFont m_titleFont = Theme::font(11, QFont::DemiBold);
+    /// One for all tables, so that those above one another line up.
+    int m_cornerWidth = 0;
     QSize m_room;
     QSize m_pitch;
     bool m_labelled;
@@ -347,18 +382,19 @@ MeshLayout fitted(const Recording& recording, const std::vector<Grid>& grids, QS
     for (const Grid& grid : grids) {
         addTables(grid, tables);
         std::int64_t count = 1;
-        for (const std::vector<Interval>& stretches : grid.stretches)
-            count *= std::ssize(stretches);
+        for (const std::vector<AxisIndices>& folds : grid.folds)
+            count *= std::ssize(folds);
         cells += count;
     }
     std::optional<Placer> best;
     double bestWorth = 0;
     for (const int height :
-         {104, 88, 76, 66, 58, 52, 46, 40, 34, 30, 26, 23, 20, 18, 16, 14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1}) {
-        for (const double aspect : {2.6, 2.2, 1.8, 1.5, 1.25, 1.0}) {
+         {104, 88, 76, 66, 58, 52, 46, 42, 38, 35, 32, 29, 26, 23, 20, 18, 16, 14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1}) {
+        for (const double aspect : {3.0, 2.6, 2.3, 2.0, 1.75, 1.5, 1.25, 1.0}) {
             const QSize pitch(std::min(static_cast<int>(height * aspect), 190), height);
             // A cell is as good as the text that it can hold, which wants width more than height.
-            double worth = std::min<double>(height, pitch.width() / 1.5) + 0.002 * height * aspect + 0.01 * height;
+            double worth = std::min<double>(height, pitch.width() / (height >= 30 ? 1.9 : 1.4)) +
+                           0.002 * height * aspect + 0.01 * height;
             if (worth <= bestWorth || cells * pitch.width() * height > std::int64_t{room.width()} * room.height() * 2)
                 continue;
             Placer placer(recording, tables, room, pitch);
@@ -403,14 +439,14 @@ MeshLayout layOutMesh(const RecordingSummary& summary, std::span<const NamedMesh
     const Recording& recording = summary.recording();
     std::vector<Grid> grids = gridsOf(recording, meshes);
     for (Grid& grid : grids)
-        stretch(grid, {});
+        foldGrid(grid, {});
     MeshLayout layout = fitted(recording, grids, room);
     if (!fold || recording.processes.size() < kFewestRanksFolded ||
         (recording.processes.size() <= 256 && layout.cellSize.height() >= kLowestNumberedCell))
         return layout;
     const std::vector<int> likeness = likenessOf(recording, summary.oddness());
     for (Grid& grid : grids)
-        stretch(grid, likeness);
+        foldGrid(grid, likeness);
     MeshLayout folded = fitted(recording, grids, room);
     folded.folded = true;
     return folded.cells.size() * 2 <= layout.cells.size() ? folded : layout;

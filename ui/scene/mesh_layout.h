@@ -48,7 +48,7 @@ struct MeshLayout {
     const MeshCell* neighbourOf(const MeshCell& cell, QPoint direction) const;
 };
 
-/// The largest cells that fit in `room`. Processes that are on no mesh go by host. With `fold`, neighbouring slices of
+/// The largest cells that fit in `room`. Processes that are on no mesh go by host. With `fold`, slices of
 /// alike ranks become one, where there are too many ranks to number each.
 MeshLayout layOutMesh(const RecordingSummary& summary, std::span<const NamedMesh> meshes, QSize room, bool fold);
 

@@ -29,8 +29,11 @@ QPointF exitOf(const QRectF& rect, QPointF target) {
 QPainterPath curveBetween(const QRectF& from, const QRectF& to) {
     const QPointF along = to.center() - from.center();
     const qreal length = std::hypot(along.x(), along.y());
-    const QPointF bend =
-        (from.center() + to.center()) / 2 + QPointF(along.y(), -along.x()) / length * std::min(length * 0.12, 60.0);
+    const QPointF bend = (from.center() + to.center()) / 2 +
+                         QPointF(along.y(), -along.x()) / length *
+                             (length > 1.6 * from.width() || std::abs(along.y()) > 1.6 * from.height()
+                                  ? std::min(std::max(length * 0.12, from.height() * 0.8), 70.0)
+                                  : length * 0.12);
     const QPointF start = exitOf(from, bend);
     const QPointF end = exitOf(to, bend);
     QPainterPath path(start);
@@ -63,7 +66,7 @@ public:
             const double done = progress(call.transferStart, call.end);
             if (isPointToPoint(call.kind) && group.size() == 2) {
                 message(group[0], group[1], done, true);
-            } else if (group.size() <= kLargestRingShown && done < 1) {
+            } else if (group.size() <= kLargestRingShown && done < 1 && m_layout.cellSize.height() >= 26) {
                 for (std::size_t member = 0; member < group.size(); ++member) {
                     const ProcessId from =
                         call.kind == CommKind::Broadcast && call.root >= 0 ? call.root : group[member];
@@ -192,7 +195,8 @@ private:
 void paintMeshLinks(QPainter& painter, const ViewState& state, const RecordingSummary& summary,
                     const MeshLayout& layout, const MeshLooks& looks, const Theme& theme) {
     LinkPainter links(painter, state, summary, layout, theme);
-    links.paintCalls();
+    if (!looks.showsShards())
+        links.paintCalls();
     links.paintWaits(looks);
 }
 

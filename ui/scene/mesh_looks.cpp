@@ -1,5 +1,6 @@
 #include "ui/scene/mesh_looks.h"
 
+#include "base/text.h"
 #include "base/units.h"
 
 #include <algorithm>
@@ -56,7 +57,8 @@ std::optional<Shape> wholeShapeOf(const Recording& recording, const Layout& layo
 
 } // namespace
 
-MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, MeshMode mode, const Theme& theme)
+MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, StateCache& states, MeshMode mode,
+                     const Theme& theme)
     : m_state(state), m_summary(summary), m_recording(summary.recording()), m_mode(mode), m_theme(theme) {
     for (int status = 0; status < kStatuses; ++status)
         m_looks[status] = lookOfStatus(status);
@@ -68,27 +70,22 @@ MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, Me
         return;
     }
     for (ProcessId id = 0; id < std::ssize(m_recording.processes); ++id) {
-        const Activity activity = activityAt(m_recording, id, state.cursor);
-        auto status = static_cast<std::uint8_t>(activity.state);
-        const bool over = activity.state == ActivityState::Stuck || activity.state == ActivityState::Finished ||
-                          (state.cursor >= m_recording.processes[id].endedAt && state.cursor == m_recording.end);
-        if (m_recording.processes[id].culprit && over && activity.state != ActivityState::Failed &&
-            activity.state != ActivityState::NoData)
+        const StateCache::State now = states.at(id, state.cursor);
+        auto status = static_cast<std::uint8_t>(now.state);
+        const bool over = now.state == ActivityState::Stuck || now.state == ActivityState::Finished ||
+                          state.cursor == m_recording.end;
+        if (over && summary.oddness()[id].kind == Oddness::Kind::Culprit && now.state != ActivityState::Failed)
             status = kCulprit;
-        else if (activity.state == ActivityState::Computing &&
-                 m_recording.sites[activity.span->site].role == OpRole::Backward)
-            status = kBackward;
-        else if (activity.state == ActivityState::Computing &&
-                 m_recording.sites[activity.span->site].role == OpRole::Optimize)
-            status = kOptimizing;
+        else if (now.use == TimeUse::Backward || now.use == TimeUse::Optimize)
+            status = now.use == TimeUse::Backward ? kBackward : kOptimizing;
         m_statuses.push_back(status);
     }
 }
 
 void MeshLooks::findShards() {
     const std::string& name = m_state.selection.variable;
-    // A picked span names its variable too, but then the user is looking at what runs.
-    if (name.empty() || m_state.selection.span)
+    // A finding about a call names its variable too, but then the user is looking at the group.
+    if (name.empty() || m_state.selection.call)
         return;
     std::optional<Layout> layout;
     if (const auto named = m_state.workspace->layouts.find(name); named != m_state.workspace->layouts.end())
@@ -131,6 +128,8 @@ CellLook MeshLooks::lookOfStatus(int status) const {
     switch (const auto state = static_cast<ActivityState>(status)) {
     case ActivityState::Computing:
         return {m_theme.tint(m_theme.compute, m_theme.isDark ? 0.58 : 0.76).rgb()};
+    case ActivityState::Communicating:
+        return {m_theme.tint(m_theme.communication, 0.62).rgb()};
     case ActivityState::Waiting:
         return {m_theme.tint(m_theme.waiting, 0.14).rgb(), Pattern::Hatched};
     case ActivityState::Stuck:
@@ -238,8 +237,15 @@ QString MeshLooks::caption() const {
                                               : fmt::format("Memory in use at the cursor, {}", source));
     if (selection.process)
         return qt(describeActivity(m_recording, *selection.process, m_state.cursor));
-    if (const auto culprit = std::ranges::find(m_statuses, kCulprit); culprit != m_statuses.end())
-        return qt(describeActivity(m_recording, static_cast<ProcessId>(culprit - m_statuses.begin()), m_state.cursor));
+    // One that waits for a culprit says more than the culprit does, since its sentence names both.
+    for (const int status : {int(ActivityState::Failed), int(ActivityState::Stuck), int{kCulprit}})
+        if (const auto found = std::ranges::find(m_statuses, status); found != m_statuses.end())
+            return qt(
+                describeActivity(m_recording, static_cast<ProcessId>(found - m_statuses.begin()), m_state.cursor));
+    if (const auto oddest = std::ranges::max_element(m_summary.oddness()); oddest->odd() && oddest->size > 0)
+        return qt(asSentence(fmt::format("{} {} than its peers, by {} of the run",
+                                         m_recording.processes[oddest - m_summary.oddness().begin()].name,
+                                         nameOf(oddest->kind), formatPercent(oddest->size))));
     std::set<int> hosts;
     int last = -1;
     for (const Process& process : m_recording.processes)

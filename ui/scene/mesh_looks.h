@@ -2,7 +2,7 @@
 
 // What each process looks like in the mesh, and what it says there.
 
-#include "recording/summary.h"
+#include "recording/state_cache.h"
 #include "ui/scene/paint.h"
 #include "ui/scene/scene.h"
 
@@ -23,13 +23,15 @@ struct CellLook {
 /// A selected tensor that has a layout takes the place of the mode.
 class MeshLooks {
 public:
-    MeshLooks(const ViewState& state, const RecordingSummary& summary, MeshMode mode, const Theme& theme);
+    MeshLooks(const ViewState& state, const RecordingSummary& summary, StateCache& states, MeshMode mode,
+              const Theme& theme);
 
     CellLook lookOf(ProcessId process) const;
     /// What a cell says below its rank, the most telling line first.
     QStringList linesOf(std::span<const ProcessId> members) const;
     /// The member whose figure is highest, where cells show a magnitude; else nothing.
     std::optional<ProcessId> highestOf(std::span<const ProcessId> members) const;
+    bool showsShards() const { return m_shards.has_value(); }
     /// Whether it is in a wait that never ends. Only the state mode knows.
     bool stuck(ProcessId process) const;
 

@@ -67,25 +67,27 @@ public:
         paintText(rect, members, look);
     }
 
-    /// A badge, or a ring around a cell that is too small for one.
+    /// A culprit has its own fill, so it needs a ring only where it is too small for a badge.
     void paintOddness(const MeshCell& cell) {
-        const Oddness& oddness = m_summary.oddness()[m_layout.members[cell.members.start]];
-        if (!oddness.odd())
+        const bool culprit = oddnessOf(cell) == Oddness::Kind::Culprit;
+        if (!culprit || !holdsBadge(cell))
+            ring(cell, culprit ? m_theme.failure : m_theme.warning);
+        paintBadge(cell);
+    }
+
+    void paintBadge(const MeshCell& cell) {
+        const Oddness::Kind kind = oddnessOf(cell);
+        if (kind == Oddness::Kind::None || !holdsBadge(cell))
             return;
-        const bool culprit = oddness.kind == Oddness::Kind::Culprit;
+        const bool culprit = kind == Oddness::Kind::Culprit;
         const QColor hue = culprit ? m_theme.failure : m_theme.warning;
-        if (cell.rect.height() < 18) {
-            ring(cell, hue);
-            return;
-        }
-        const qreal size = cell.rect.height() >= 30 ? 16 : 13;
-        const QRectF badge(cell.rect.right() + 4 - size, cell.rect.top() - 3, size, size);
-        drawBox(m_painter, badge, hue, m_theme.canvas, culprit ? size / 2 : 3, 1.5);
+        const QRectF badge(cell.rect.right() - 10, cell.rect.top() - 4, 15, 15);
+        drawBox(m_painter, badge, hue, m_theme.canvas, culprit ? 7.5 : 3, 1.5);
         drawLabel(m_painter, badge,
-                  oddness.kind == Oddness::Kind::NoData ? "?"
-                  : culprit                             ? "!"
-                                                        : "≠",
-                  Theme::font(size > 14 ? 11 : 9, QFont::Bold), Theme::textOn(hue), Qt::AlignCenter);
+                  kind == Oddness::Kind::NoData ? "?"
+                  : culprit                     ? "!"
+                                                : "≠",
+                  Theme::font(10, QFont::Bold), Theme::textOn(hue), Qt::AlignCenter);
     }
 
     void ring(const MeshCell& cell, const QColor& color) {
@@ -99,6 +101,12 @@ public:
     }
 
 private:
+    static bool holdsBadge(const MeshCell& cell) { return cell.rect.height() >= 26 && cell.rect.width() >= 44; }
+
+    Oddness::Kind oddnessOf(const MeshCell& cell) const {
+        return m_summary.oddness()[m_layout.members[cell.members.start]].kind;
+    }
+
     QColor lineOf(const CellLook& look) const {
         return look.pattern == CellLook::Pattern::Stuck ? m_theme.failure : m_theme.waiting;
     }
@@ -135,7 +143,7 @@ private:
                                : process.rank >= 0 ? QString::number(process.rank)
                                                    : qt(process.name);
         QColor color = Theme::textOn(QColor(look.fill));
-        const int lines = rect.width() < 40 ? 1 : std::min(static_cast<int>(rect.height() - 4) / 13, 3);
+        const int lines = rect.width() < 40 ? 1 : std::min(static_cast<int>(rect.height() - 1) / 13, 3);
         if (lines < 2) {
             if (rect.height() >= 11)
                 drawLabel(m_painter, rect, number,
@@ -150,8 +158,9 @@ private:
                     rect.width() - 6, pitch);
         const QString name = members.size() > 1 ? qt(formatCount(std::ssize(members), "rank")) : qt(process.name);
         const QFont nameFont = Theme::font(large ? 13 : 11, QFont::DemiBold);
-        drawLabel(m_painter, line, textWidth(name, nameFont) + 8 <= line.width() ? name : number, nameFont, color,
-                  Qt::AlignCenter);
+        drawLabel(m_painter, line,
+                  textWidth(members.size() > 1 ? name : m_longestName, nameFont) + 4 <= line.width() ? name : number,
+                  nameFont, color, Qt::AlignCenter);
         for (const QString& text : texts) {
             line.translate(0, pitch);
             const int size = large ? 12 : textWidth(text, Theme::font(10)) <= line.width() ? 10 : 9;
@@ -165,6 +174,8 @@ private:
     const MeshLayout& m_layout;
     const MeshLooks& m_looks;
     const Theme& m_theme;
+    /// All cells give their ranks' names, or all only the numbers.
+    QString m_longestName = qt(m_summary.recording().processes.back().name);
 };
 
 std::string placeOnMeshes(const Workspace& workspace, Rank rank) {
@@ -188,9 +199,10 @@ QSize MeshScene::roomIn(QSize size) {
 }
 
 MeshScene::MeshScene(ViewState state, SummaryPtr summary, std::shared_ptr<const MeshLayout> layout, MeshMode mode,
-                     QSize size)
-    : m_state(std::move(state)), m_summary(std::move(summary)), m_layout(std::move(layout)), m_mode(mode),
-      m_bounds({}, size) {}
+                     QSize size, std::shared_ptr<StateCache> states)
+    : m_state(std::move(state)), m_summary(std::move(summary)), m_layout(std::move(layout)),
+      m_states(states ? std::move(states) : std::make_shared<StateCache>(m_summary)), m_mode(mode), m_bounds({}, size) {
+}
 
 std::unique_ptr<MeshScene> MeshScene::whole(ViewState state, SummaryPtr summary, MeshMode mode, bool fold, int width) {
     constexpr int kNarrowest = 560;
@@ -204,7 +216,7 @@ std::unique_ptr<MeshScene> MeshScene::whole(ViewState state, SummaryPtr summary,
 }
 
 std::unique_ptr<MeshScene> MeshScene::titled() const {
-    auto scene = std::make_unique<MeshScene>(*this);
+    auto scene = std::make_unique<MeshScene>(m_state, m_summary, m_layout, m_mode, m_bounds.size());
     scene->m_bounds.moveTopLeft({kPictureMargin - kMargin, kPictureMargin + static_cast<int>(kTitleHeight)});
     return scene;
 }
@@ -224,7 +236,7 @@ QRect MeshScene::rectOf(ProcessId process) const {
 
 void MeshScene::paint(QPainter& painter, const QRectF&, const Theme& theme) const {
     const Recording& recording = m_summary->recording();
-    const MeshLooks looks(m_state, *m_summary, m_mode, theme);
+    const MeshLooks looks(m_state, *m_summary, *m_states, m_mode, theme);
     painter.save();
     painter.setRenderHint(QPainter::Antialiasing);
     if (m_bounds.top() > 0) {
@@ -250,16 +262,21 @@ void MeshScene::paint(QPainter& painter, const QRectF&, const Theme& theme) cons
     painter.setPen(QPen(theme.dimText, 1, Qt::SolidLine, Qt::FlatCap));
     for (const QLineF& line : m_layout->hostBoundaries)
         painter.drawLine(line.translated(-0.5, -0.5));
-    if (const std::optional<ProcessId> selected = m_state.selection.process)
-        for (const MeshCell& cell : m_layout->cells)
-            if (const auto members = m_layout->membersOf(cell); std::ranges::find(members, *selected) != members.end())
-                cells.ring(cell, theme.text);
     paintMeshLinks(painter, m_state, *m_summary, *m_layout, looks, theme);
     constexpr int kMostMarks = 256;
     int marks = 0;
     for (const MeshCell& cell : m_layout->cells)
         if (m_summary->oddness()[m_layout->members[cell.members.start]].odd() && ++marks <= kMostMarks)
             cells.paintOddness(cell);
+    if (const std::optional<ProcessId> selected = m_state.selection.process) {
+        for (const MeshCell& cell : m_layout->cells) {
+            if (const auto members = m_layout->membersOf(cell);
+                std::ranges::find(members, *selected) != members.end()) {
+                cells.ring(cell, theme.text);
+                cells.paintBadge(cell);
+            }
+        }
+    }
     painter.restore();
 }
 
@@ -270,7 +287,7 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
     const QFont font = Theme::font(11);
     QString caption = looks.caption();
     if (m_layout->folded && !caption.endsWith('.'))
-        caption += "; alike ranks are folded";
+        caption += ", folded";
     if (box.height() > 20 && paragraphHeight(caption, font, box.width()) <= box.height() &&
         textWidth(caption, font) > box.width())
         drawParagraph(painter, box, caption, font, theme.text);
@@ -284,7 +301,7 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
     std::vector<LegendItem> items = looks.legend();
     const bool hosts = !m_layout->hostBoundaries.empty();
     if (hosts)
-        items.push_back({"host boundary", Qt::NoBrush, theme.dimText});
+        items.push_back({"host boundary", QBrush(theme.dimText, Qt::HorPattern)});
     while (legendHeight(items, box.width()) > box.height())
         items.pop_back();
     drawLegend(painter, box, items, theme);
@@ -309,10 +326,10 @@ std::optional<Hit> MeshScene::hitAt(QPointF point) const {
             qt(placeOnMeshes(*m_state.workspace, recording.processes[process].rank)) + "\n" +
             qt(describeActivity(recording, process, m_state.cursor));
     if (m_mode == MeshMode::Memory || !m_state.selection.variable.empty())
-        text += "\n" + MeshLooks(m_state, *m_summary, m_mode, Theme::light()).linesOf(members.first(1)).join(", ");
-    return Hit{{.process = process, .variable = m_state.selection.span ? "" : m_state.selection.variable},
-               text,
-               cell->rect.translated(layoutOrigin())};
+        text += "\n" +
+                MeshLooks(m_state, *m_summary, *m_states, m_mode, Theme::light()).linesOf(members.first(1)).join(", ");
+    return Hit{
+        {.process = process, .variable = m_state.selection.variable}, text, cell->rect.translated(layoutOrigin())};
 }
 
 Result<std::unique_ptr<Scene>> makeMeshScene(const ViewState& state, const SceneOptions& options, Progress&) {

@@ -5,13 +5,15 @@
 
 namespace shardscope {
 
-/// The ranks as cells, at the cursor. It is cheap to make, so a view makes one for each picture and keeps the layout.
+/// The ranks as cells, at the cursor. It is cheap to make, so a view makes one for each picture and keeps the layout
+/// and the states.
 class MeshScene : public Scene {
 public:
     /// The room that a picture of this size has for its layout.
     static QSize roomIn(QSize size);
 
-    MeshScene(ViewState state, SummaryPtr summary, std::shared_ptr<const MeshLayout> layout, MeshMode mode, QSize size);
+    MeshScene(ViewState state, SummaryPtr summary, std::shared_ptr<const MeshLayout> layout, MeshMode mode, QSize size,
+              std::shared_ptr<StateCache> states = nullptr);
     /// Under a title, to be read as a still image, and no larger than it needs to be.
     static std::unique_ptr<MeshScene> whole(ViewState state, SummaryPtr summary, MeshMode mode, bool fold, int width);
     std::unique_ptr<MeshScene> titled() const;
@@ -29,6 +31,7 @@ private:
     ViewState m_state;
     SummaryPtr m_summary;
     std::shared_ptr<const MeshLayout> m_layout;
+    std::shared_ptr<StateCache> m_states;
     MeshMode m_mode;
     /// Without the title.
     QRect m_bounds;

@@ -20,23 +20,25 @@ double roundStep(double least) {
     return power * 10;
 }
 
-void paintTicks(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
-    const PixelGrid grid = frame.grid();
+QFont tickFont(const TimelineFrame& frame) {
     QFont font = Theme::font(10);
     font.setItalic(!frame.recording().measured);
+    return font;
+}
+
+/// Each tick's place and label.
+std::vector<std::pair<int, QString>> ticksOf(const TimelineFrame& frame) {
+    const PixelGrid grid = frame.grid();
     const double magnitude = frame.window.to();
-    const double widest = textWidth(preciseTime(magnitude, grid.nanosPerPixel * 50, magnitude), font);
+    const double widest = textWidth(preciseTime(magnitude, grid.nanosPerPixel * 50, magnitude), tickFont(frame));
     const double step = roundStep(grid.nanosPerPixel * std::max(widest + 24, 80.0));
+    std::vector<std::pair<int, QString>> ticks;
     for (auto tick = static_cast<std::int64_t>(std::ceil(frame.window.from / step));; ++tick) {
         const double time = static_cast<double>(tick) * step;
         const auto x = static_cast<int>(std::lround(frame.xOf(static_cast<Moment>(time))));
         if (x > frame.body.right())
-            break;
-        painter.fillRect(x, frame.body.top(), 1, frame.legend.top() - frame.body.top(), theme.grid);
-        painter.fillRect(x, frame.ruler.top() + 4, 1, kTickRowHeight - 4, theme.border);
-        drawLabel(painter, QRectF(x + 4, frame.ruler.top() + 1, frame.bounds.right() - x - 4, kTickRowHeight - 1),
-                  tick == 0 ? "0" : preciseTime(time, step, magnitude), font, theme.dimText,
-                  Qt::AlignLeft | Qt::AlignVCenter, Qt::ElideNone);
+            return ticks;
+        ticks.emplace_back(x, tick == 0 ? "0" : preciseTime(time, step, magnitude));
     }
 }
 
@@ -218,8 +220,20 @@ std::vector<LegendItem> legendOf(const TimelineFrame& frame, const Theme& theme)
 
 } // namespace
 
+void paintTickLabels(QPainter& painter, const TimelineFrame& frame, const QRectF& taken, const Theme& theme) {
+    const QFont font = tickFont(frame);
+    for (const auto& [x, text] : ticksOf(frame)) {
+        const QRectF box(x + 4, frame.ruler.top() + 1, textWidth(text, font), kTickRowHeight - 1);
+        if (box.right() <= frame.bounds.right() && !box.intersects(taken.adjusted(-3, 0, 3, 0)))
+            drawLabel(painter, box, text, font, theme.dimText);
+    }
+}
+
 void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
-    paintTicks(painter, frame, theme);
+    for (const auto& [x, text] : ticksOf(frame)) {
+        painter.fillRect(x, frame.body.top(), 1, frame.legend.top() - frame.body.top(), theme.grid);
+        painter.fillRect(x, frame.ruler.top() + 4, 1, kTickRowHeight - 4, theme.border);
+    }
     paintSteps(painter, frame, theme);
     const bool measured = frame.recording().measured;
     const QString word = measured ? "measured" : "predicted";
@@ -231,6 +245,9 @@ void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& them
         drawLabel(painter, chip, word, Theme::font(10, QFont::Medium), measured ? theme.text : theme.dimText,
                   Qt::AlignCenter);
     }
+}
+
+void paintFindings(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
     for (const FindingMark& mark : findingMarks(frame)) {
         const Severity severity = frame.state.workspace->findings[mark.finding].severity;
         const QColor fill = severity == Severity::Error     ? theme.failure
@@ -320,10 +337,10 @@ void paintFooter(QPainter& painter, const TimelineFrame& frame, const Theme& the
         const ProcessId process = frame.memoryProcess();
         painter.fillRect(frame.bounds.left(), frame.memory.top(), frame.bounds.width(), 1, theme.grid);
         paintCounter(painter, frame, frame.memory.adjusted(0, 2, 0, 0), process, 0, theme);
-        const QRectF line(frame.bounds.left() + 20, frame.memory.center().y() - 11,
+        const QRectF line(frame.bounds.left() + 20, frame.memory.center().y() - 10,
                           frame.body.left() - frame.bounds.left() - 24, 12);
         drawLabel(painter, line, "memory", Theme::font(11, QFont::Medium), theme.text);
-        drawLabel(painter, line.translated(0, 12), qt(frame.recording().processes[process].name), Theme::font(10),
+        drawLabel(painter, line.translated(0, 11), qt(frame.recording().processes[process].name), Theme::font(10),
                   theme.dimText);
     }
     if (frame.legend.isEmpty())
@@ -339,10 +356,14 @@ void paintFooter(QPainter& painter, const TimelineFrame& frame, const Theme& the
 
     const bool heat = frame.layout->detail == TimelineDetail::HeatMap;
     const std::int64_t perBand = heat && !frame.layout->rows.empty() ? frame.layout->rows.back().members.length() : 1;
-    if (perBand > 1) {
+    if (const auto blank = std::ssize(frame.recording().processes) - std::ssize(frame.layout->order); blank > 0) {
+        drawLabel(painter, line, qt(formatCount(blank, "more rank") + " left no data"), Theme::font(11), theme.warning,
+                  Qt::AlignRight | Qt::AlignVCenter, Qt::ElideNone);
+    } else if (perBand > 1) {
         drawLabel(painter, line, qt(fmt::format("each line is the oddest of about {}", formatCount(perBand, "rank"))),
                   Theme::font(11), theme.dimText, Qt::AlignRight | Qt::AlignVCenter, Qt::ElideNone);
-    } else if (!heat && !frame.recording().calls.empty() && line.width() > 120) {
+    } else if (!heat && frame.summary->has(TimeUse::Transfer) && !frame.recording().calls.empty() &&
+               line.width() > 120) {
         paintLastArrival(painter, {line.left() + 5, line.center().y()}, theme);
         drawLabel(painter, line.adjusted(15, 0, 0, 0), "came last", Theme::font(11), theme.dimText);
     }

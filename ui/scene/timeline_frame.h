@@ -80,6 +80,9 @@ QString nameOf(const Phase& phase);
 QString preciseTime(double time, double precision, double magnitude);
 
 void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& theme);
+/// Those that would touch `taken` are left out.
+void paintTickLabels(QPainter& painter, const TimelineFrame& frame, const QRectF& taken, const Theme& theme);
+void paintFindings(QPainter& painter, const TimelineFrame& frame, const Theme& theme);
 /// The names of processes and streams, and the ground of their rows.
 void paintGutter(QPainter& painter, const TimelineFrame& frame, const Theme& theme);
 void paintRows(QPainter& painter, const TimelineFrame& frame, const Theme& theme);

@@ -22,15 +22,14 @@ struct Sizes {
 constexpr Sizes kRoomy{kAllDepths, 20, 16, 14, 28, 8};
 constexpr Sizes kScrolledStrip{0, 14, 4, 0, 0, 3};
 /// From the most generous down; the first that fits is used.
-constexpr Sizes kStreamSizes[] = {{kAllDepths, 30, 24, 16, 44, 12},
-                                  kRoomy,
-                                  {kAllDepths, 24, 18, 15, 0, 9},
-                                  {kAllDepths, 20, 16, 14, 0, 7},
+constexpr Sizes kStreamSizes[] = {kRoomy,
+                                  {kAllDepths, 18, 14, 13, 20, 5},
                                   {kAllDepths, 18, 14, 13, 0, 5},
                                   {kAllDepths, 18, 14, 0, 0, 5},
                                   {kAllDepths, 15, 13, 0, 0, 3},
                                   {3, 15, 13, 0, 0, 4},
                                   {1, 15, 13, 0, 0, 4},
+                                  {1, 14, 3, 11, 0, 2},
                                   {1, 16, 6, 0, 0, 4},
                                   {1, 14, 4, 0, 0, 3},
                                   {1, 13, 3, 0, 0, 1}};
@@ -43,11 +42,18 @@ constexpr std::size_t kMostScrolledStrips = 12;
 constexpr std::size_t kMostPicturedStreams = 16;
 constexpr std::size_t kMostPicturedStrips = 96;
 constexpr int kPicturedHeatMap = 520;
+constexpr int kMostBands = 192;
 constexpr int kTopMargin = 3;
 
 std::vector<ProcessId> orderOf(const RecordingSummary& summary, TimelineOrder by) {
     std::vector<ProcessId> order(summary.totals().size());
     std::iota(order.begin(), order.end(), 0);
+    // Where only a few ranks were recorded, the others' empty rows would crowd them out.
+    const auto isBlank = [&](ProcessId process) {
+        return summary.recording().processes[process].end == ProcessEnd::NoData && !summary.oddness()[process].odd();
+    };
+    if (!std::ranges::all_of(order, isBlank))
+        std::erase_if(order, isBlank);
     if (by != TimelineOrder::Rank)
         std::ranges::stable_sort(order, std::greater(), [&](ProcessId process) {
             return by == TimelineOrder::Wait ? summary.totals()[process].wait : summary.totals()[process].compute;
@@ -91,7 +97,7 @@ public:
         const int top = m_layout.height + 3;
         const int height = std::max(room - top - 2, 48);
         const std::int64_t count = std::ssize(m_order);
-        const std::int64_t bands = std::min<std::int64_t>(count, std::min(height / (count * 2 > height ? 2 : 1), 192));
+        const std::int64_t bands = count <= std::min(height, kMostBands) ? count : std::min(height / 2, kMostBands);
         for (std::int64_t band = 0; band < bands; ++band) {
             const Interval members{band * count / bands, (band + 1) * count / bands};
             const ProcessId oddest = *std::max_element(
@@ -112,6 +118,7 @@ public:
         return std::move(m_layout);
     }
 
+    std::size_t count() const { return m_order.size(); }
     std::vector<ProcessId> takeOrder() { return std::move(m_order); }
 
 private:
@@ -221,6 +228,17 @@ private:
     TimelineLayout m_layout;
 };
 
+/// Spare room makes the rows taller, up to a point.
+Sizes grown(Builder& builder, const Sizes& sizes, int room) {
+    const double factor = std::clamp(
+        static_cast<double>(room - kTopMargin) / (builder.list(sizes, true, room).height - kTopMargin), 1.0, 1.6);
+    const auto times = [&](int height, int most) {
+        return std::max(height, std::min(static_cast<int>(height * factor), most));
+    };
+    return {sizes.depths,           times(sizes.main, 30),    times(sizes.other, 22),
+            times(sizes.parts, 16), times(sizes.counter, 44), times(sizes.gap, 12)};
+}
+
 /// Nothing means a heat map.
 std::optional<Sizes> chooseSizes(Builder& builder, TimelineDetail detail, std::size_t processes,
                                  std::optional<int> room) {
@@ -259,9 +277,9 @@ const TimelineGroup* TimelineLayout::groupOf(ProcessId process) const {
 TimelineLayout layOutTimeline(const RecordingSummary& summary, const TimelineArrangement& arrangement,
                               std::optional<int> room, std::optional<ProcessId> focus) {
     Builder builder(summary, arrangement);
-    const std::optional<Sizes> sizes = chooseSizes(builder, arrangement.detail, summary.totals().size(), room);
-    TimelineLayout layout =
-        sizes ? builder.list(*sizes, false) : builder.heatMap(room.value_or(kPicturedHeatMap), focus);
+    const std::optional<Sizes> sizes = chooseSizes(builder, arrangement.detail, builder.count(), room);
+    TimelineLayout layout = sizes ? builder.list(room ? grown(builder, *sizes, *room) : *sizes, false)
+                                  : builder.heatMap(room.value_or(kPicturedHeatMap), focus);
     if (room && layout.pinnedHeight > *room * 2 / 3)
         layout.pinnedHeight = 0;
     layout.order = builder.takeOrder();

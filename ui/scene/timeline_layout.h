@@ -55,6 +55,7 @@ struct TimelineGroup {
 struct TimelineLayout {
     /// Never Automatic.
     TimelineDetail detail = TimelineDetail::Streams;
+    /// Without the ranks that left no data, if most did.
     std::vector<ProcessId> order;
     /// Both from top to bottom.
     std::vector<TimelineRow> rows;

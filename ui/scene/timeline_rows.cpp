@@ -34,6 +34,12 @@ float totalOf(const MergedSpans& pixel) {
     return std::accumulate(pixel.time.begin(), pixel.time.end(), 0.0F);
 }
 
+/// The use with the most time; but a transfer is what the user looks for, so a fair share of one wins.
+std::size_t plainestUse(const MergedSpans& pixel, float total) {
+    constexpr auto kTransfer = static_cast<std::size_t>(TimeUse::Transfer);
+    return pixel.time[kTransfer] > total / 3 ? kTransfer : std::ranges::max_element(pixel.time) - pixel.time.begin();
+}
+
 class RowPainter {
 public:
     RowPainter(QPainter& painter, const TimelineFrame& frame, const Theme& theme)
@@ -53,19 +59,15 @@ public:
                 rows.push_back(gather(*row));
         }
         m_painter.setClipRect(m_frame.body);
-        const bool linksCalls = std::ranges::count_if(m_calls, [](const auto& call) {
-                                    return call.second.size() > 1;
-                                }) <= static_cast<std::ptrdiff_t>(kMostBands);
-        for (const auto& [call, members] : m_calls)
-            if (linksCalls)
-                paintBand(m_recording.calls[call], members);
+        const std::vector<CallId> collectives = widestCollectives();
+        for (const CallId call : collectives)
+            paintBand(m_recording.calls[call], m_calls[call]);
         for (const Gathered& row : rows)
             paintRow(row);
         paintHeatMap(bands);
         m_painter.setClipRect(m_frame.body.adjusted(0, 0, 4, 0));
-        for (const auto& [call, members] : m_calls)
-            if (linksCalls)
-                paintJoin(m_recording.calls[call], members);
+        for (const CallId call : collectives)
+            paintJoin(m_recording.calls[call], m_calls[call]);
         paintArrows();
     }
 
@@ -75,6 +77,8 @@ private:
         std::vector<Span> wide;
         /// The merged spans; null if there are none.
         QImage thin;
+        /// A span longer than this stands out from the crowd around it.
+        float outlier = 0;
     };
     struct Member {
         ProcessId process = -1;
@@ -107,33 +111,33 @@ private:
         const QRect rect = m_frame.rectOf(row);
         if (m_frame.clipOf(row.top).contains(rect.center())) {
             for (const TrackRef track : row.tracks)
-                m_laneRows.try_emplace(track.lane, rect);
+                m_laneRows[track.lane].emplace_back(track.depth, rect);
             for (const std::vector<Span>* spans : {&m_zoomed.wide, &m_zoomed.thinCalls})
                 for (const Span& span : *spans)
                     if (span.call && m_recording.sites[span.site].kind == SpanKind::Communication)
                         m_calls[*span.call].push_back({row.process, m_frame.rectOf(row, span.start, span.end)});
         }
-        return {&row, m_zoomed.wide, thinImage(rect.height())};
+        const float outlier = outlierLength();
+        return {&row, m_zoomed.wide, thinImage(rect.height(), outlier), outlier};
     }
 
-    /// Each pixel is a stack of what its time went on, in which even the rarest use has a dot. It is the paler the
-    /// more of it was idle.
-    QImage thinImage(int height) const {
+    float outlierLength() const {
         std::vector<float> longest;
-        bool any = false;
-        for (const MergedSpans& pixel : m_zoomed.merged) {
-            any = any || pixel.count > 0;
+        for (const MergedSpans& pixel : m_zoomed.merged)
             if (pixel.count >= kCrowdedPixel)
                 longest.push_back(pixel.longest);
-        }
-        if (!any)
+        if (longest.size() < 50)
+            return std::numeric_limits<float>::max();
+        const auto usual = longest.begin() + std::ssize(longest) * 49 / 50;
+        std::ranges::nth_element(longest, usual);
+        return *usual * kOutlierFactor;
+    }
+
+    /// A crowded pixel is a stack of what its time went on, in which even the rarest use has a dot. It is the paler
+    /// the more of it was idle.
+    QImage thinImage(int height, float outlier) const {
+        if (std::ranges::none_of(m_zoomed.merged, [](const MergedSpans& pixel) { return pixel.count > 0; }))
             return {};
-        float outlier = std::numeric_limits<float>::max();
-        if (longest.size() >= 50) {
-            const auto usual = longest.begin() + std::ssize(longest) * 49 / 50;
-            std::ranges::nth_element(longest, usual);
-            outlier = *usual * kOutlierFactor;
-        }
         QImage image(m_grid.width, height, QImage::Format_ARGB32_Premultiplied);
         image.fill(0);
         auto* const bits = reinterpret_cast<QRgb*>(image.bits());
@@ -144,6 +148,13 @@ private:
                 continue;
             const float busy = std::min(total / static_cast<float>(m_grid.nanosPerPixel), 1.0F);
             const float strength = (0.55F + 0.45F * busy) * (m_frame.search ? 0.3F : 1.0F);
+            if (pixel.count < kCrowdedPixel) {
+                // A few spans keep their edges: a stack would only fray them.
+                const QRgb color = blend(m_ground, m_fills[plainestUse(pixel, total)], strength);
+                for (int y = 0; y < height; ++y)
+                    bits[y * m_grid.width + x] = color;
+                continue;
+            }
             auto left = static_cast<int>(std::ranges::count_if(pixel.time, [](float time) { return time > 0; }));
             float done = 0;
             for (int use = 0, y = 0; use < static_cast<int>(kTimeUses) && y < height; ++use) {
@@ -211,7 +222,7 @@ private:
             hash >>= 8;
             QColor fill(m_fills[static_cast<std::size_t>(timeUseOf(site))]);
             if (site.kind == SpanKind::Annotation)
-                fill = QColor::fromHsl(static_cast<int>(150 + hash % 150), m_theme.isDark ? 46 : 66,
+                fill = QColor::fromHsl(static_cast<int>(185 + hash % 170), m_theme.isDark ? 46 : 66,
                                        m_theme.isDark ? 78 : 204);
             else if (site.kind == SpanKind::Compute)
                 fill = QColor(blend(fill.rgb(), m_ground, static_cast<float>(hash % 4) * 0.045F));
@@ -234,6 +245,7 @@ private:
         const Oddness& oddness = m_frame.summary->oddness()[row.process];
         const QString verdict = process.end == ProcessEnd::Failed      ? "failed"
                                 : process.end == ProcessEnd::Undecided ? "undecided"
+                                : process.end == ProcessEnd::NoData    ? "no data"
                                                                        : qt(nameOf(oddness.kind));
         qreal right = rect.right();
         if (!verdict.isEmpty()) {
@@ -279,6 +291,11 @@ private:
             paintSpan(row, span);
         if (layered && !gathered.thin.isNull())
             m_painter.drawImage(rect.topLeft(), gathered.thin);
+        for (const Span& span : gathered.wide)
+            if (const QRect box = m_frame.rectOf(row, span.start, span.end);
+                !layered && static_cast<float>(span.end - span.start) > gathered.outlier &&
+                box.width() < kNarrowestLabelledSpan)
+                drawBox(m_painter, box, Qt::NoBrush, m_theme.text, 0, 1.5);
         for (const Tag& tag : m_tags) {
             drawBox(m_painter, tag.rect, tag.fill, {}, 2);
             drawLabel(m_painter, tag.rect, tag.text, m_tagFont, Theme::textOn(tag.fill), Qt::AlignCenter);
@@ -326,7 +343,8 @@ private:
         if (!m_labels || rect.width() < kNarrowestLabelledSpan)
             return;
         if (working.width() >= std::min(waiting.width(), 90))
-            label(working, look.name, look.label, faded ? m_theme.dimText : Theme::textOn(look.fill));
+            label(working.adjusted(span.call && rect.width() > 60 ? 2 : 0, 0, 0, 0), look.name, look.label,
+                  faded ? m_theme.dimText : Theme::textOn(look.fill));
         else
             label(waiting, look.name, look.label, m_theme.dimText);
     }
@@ -395,9 +413,22 @@ private:
             drawLabel(m_painter, box, detail, font, color);
     }
 
+    /// Those with several members in sight that are wider than some bound, which is as low as keeps them few.
+    std::vector<CallId> widestCollectives() const {
+        std::vector<CallId> calls;
+        for (int least = 3; least == 3 || calls.size() > kMostBands; least *= 2) {
+            calls.clear();
+            for (const auto& [call, members] : m_calls)
+                if (members.size() > 1 && !isPointToPoint(m_recording.calls[call].kind) &&
+                    std::ranges::any_of(members, [&](const Member& each) { return each.rect.width() >= least; }))
+                    calls.push_back(call);
+        }
+        return calls;
+    }
+
     /// Behind the rows: the transfer, from the first member in sight to the last.
     void paintBand(const Call& call, const std::vector<Member>& members) {
-        if (members.size() < 2 || isPointToPoint(call.kind) || call.end == kNever)
+        if (call.end == kNever)
             return;
         const double left = std::max<double>(m_frame.xOf(call.transferStart), m_frame.body.left());
         const double right = std::min<double>(m_frame.xOf(call.end), m_frame.body.right() + 1);
@@ -411,13 +442,22 @@ private:
 
     /// Over the rows: the member that the others waited for.
     void paintJoin(const Call& call, const std::vector<Member>& members) {
-        if (isPointToPoint(call.kind) || !m_frame.window.contains(call.transferStart))
+        if (!m_frame.window.contains(call.transferStart) || members.front().rect.height() < 3)
             return;
         const double x = m_frame.xOf(call.transferStart);
         const auto last = std::ranges::find(members, call.lastArrival, &Member::process);
         if (last != members.end() &&
             std::ranges::any_of(members, [&](const Member& each) { return each.rect.left() < x - 4; }))
             paintLastArrival(m_painter, {std::round(x), QRectF(last->rect).center().y()}, m_theme);
+    }
+
+    /// The row of the innermost span there. A flow often leaves at the very start of one.
+    QRect deepestAt(LaneId lane, Moment moment) const {
+        const auto& rows = m_laneRows.at(lane);
+        const auto row = std::find_if(rows.rbegin(), rows.rend() - 1, [&](const auto& each) {
+            return spanAt(m_recording, lane, each.first, moment + 1) || spanAt(m_recording, lane, each.first, moment);
+        });
+        return row->second;
     }
 
     void paintArrows() {
@@ -447,10 +487,8 @@ private:
         const std::span<const Flow> flows = m_frame.summary->flowsNear(static_cast<Moment>(m_frame.window.from),
                                                                        static_cast<Moment>(m_frame.window.to()));
         for (const Flow& flow : flows.size() <= 250 * kMostArrows ? flows : flows.first(0)) {
-            const auto from = m_laneRows.find(flow.from);
-            const auto to = m_laneRows.find(flow.to);
-            if (from != m_laneRows.end() && to != m_laneRows.end() && flow.arrived != kNever)
-                add(from->second, flow.sent, to->second, flow.arrived);
+            if (m_laneRows.contains(flow.from) && m_laneRows.contains(flow.to) && flow.arrived != kNever)
+                add(deepestAt(flow.from, flow.sent), flow.sent, deepestAt(flow.to, flow.arrived), flow.arrived);
             if (arrows.size() > sends + kMostArrows) {
                 arrows.resize(sends);
                 break;
@@ -476,7 +514,8 @@ private:
     std::unordered_map<SiteId, SiteLook> m_looks;
     /// Each call's members in sight, from top to bottom.
     std::map<CallId, std::vector<Member>> m_calls;
-    std::unordered_map<LaneId, QRect> m_laneRows;
+    /// Each lane's depths in sight.
+    std::unordered_map<LaneId, std::vector<std::pair<int, QRect>>> m_laneRows;
     /// Of the row that is being painted.
     std::vector<Tag> m_tags;
     bool m_labels = false;

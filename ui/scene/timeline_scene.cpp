@@ -89,13 +89,7 @@ void paintCursor(QPainter& painter, const TimelineFrame& frame, const Theme& the
     const qreal width = std::ceil(textWidth(text, font)) + 12;
     const qreal left = std::min(std::max(x - width / 2, frame.body.left() - 8.0), frame.bounds.right() - 1 - width);
     const QRectF flag(std::round(left), frame.ruler.top() + 2, width, kTickRowHeight - 3);
-    // A tick's label fades out beside the flag, and is not cut in half by it.
-    QColor clear = theme.canvas;
-    clear.setAlpha(0);
-    const QRectF halo = flag.adjusted(-14, 0, 14, 0) & frame.ruler.adjusted(0, 0, 8, 0);
-    QLinearGradient fade(flag.topLeft() - QPointF(14, 0), flag.topRight() + QPointF(14, 0));
-    fade.setStops({{0, clear}, {0.1, theme.canvas}, {0.9, theme.canvas}, {1, clear}});
-    painter.fillRect(halo, fade);
+    paintTickLabels(painter, frame, flag, theme);
     drawBox(painter, flag, theme.cursor, {}, 4);
     drawLabel(painter, flag, text, font, Theme::textOn(theme.cursor), Qt::AlignCenter);
 }
@@ -269,6 +263,7 @@ void TimelineScene::paintOverlay(QPainter& painter, const Theme& theme) const {
         paintArea(painter, m_frame, theme);
     painter.setClipping(false);
     paintCursor(painter, m_frame, theme);
+    paintFindings(painter, m_frame, theme);
     painter.restore();
 }
 
