@@ -84,6 +84,23 @@ private:
     bool m_current = false;
 };
 
+/// A few columns wrap to fit the panel, so that they can be compared without scrolling.
+QString htmlOf(const TextTable& table, const Finding& finding, const Theme& theme) {
+    const auto rowOf = [](const std::vector<std::string>& cells, const QColor& color, const QColor& fill) {
+        QString html = "<tr bgcolor='" + fill.name() + "'>";
+        for (const std::string& cell : cells)
+            html += (cell.size() <= 6 ? "<td style='white-space:nowrap'>" : "<td>") +
+                    TextBlock::styled(cell, color, "font-size:11px") + "</td>";
+        return html + "</tr>";
+    };
+    QString html = "<table width=100% cellspacing=0 cellpadding=4 style='margin-top:6px'>" +
+                   rowOf(table.header, theme.dimText, theme.canvas);
+    for (int row = 0; row < std::ssize(table.rows); ++row)
+        html += rowOf(table.rows[row], theme.text,
+                      row == table.markedRow ? theme.tint(colorOf(finding.severity, theme), 0.16) : theme.surface);
+    return html + "</table>";
+}
+
 QTableWidget* tableOf(const TextTable& source, const Finding& finding, const Theme& theme) {
     constexpr int kRowHeight = 22;
     const auto rows = static_cast<int>(source.rows.size());
@@ -113,7 +130,7 @@ QTableWidget* tableOf(const TextTable& source, const Finding& finding, const The
             table->setItem(row, column, item);
         }
     }
-    table->resizeColumnsToContents();
+    table->horizontalHeader()->setSectionResizeMode(QHeaderView::ResizeToContents);
     table->setFixedHeight(std::min(rows, 9) * kRowHeight + 34);
     table->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     if (source.markedRow >= 0)
@@ -141,8 +158,9 @@ QWidget* detailsOf(const Finding& finding, const Theme& theme) {
         evidence += paragraph(TextBlock::styled(
             "At " + Location{std::filesystem::path(source.file).filename().string(), source.line}.text(),
             theme.dimText));
-    addText(evidence);
-    if (finding.table)
+    const bool wraps = finding.table && finding.table->header.size() <= 4 && finding.table->rows.size() <= 12;
+    addText(wraps ? evidence + htmlOf(*finding.table, finding, theme) : evidence);
+    if (finding.table && !wraps)
         column->addWidget(tableOf(*finding.table, finding, theme));
     if (!finding.fix.empty())
         addText(TextBlock::styled("Fix ", theme.memory, "font-weight:600") +

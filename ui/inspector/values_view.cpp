@@ -82,9 +82,9 @@ private:
 };
 
 ValuesView::ValuesView(Document& document, QWidget* parent)
-    : QWidget(parent), m_document(document), m_variable(new QComboBox), m_heatMap(new HeatMap(*this)),
-      m_tablePage(new QWidget), m_rank(new QComboBox), m_sliceRow(new QHBoxLayout), m_model(new ValueTableModel(this)),
-      m_table(new QTableView), m_statistics(new ElidedLabel(document)) {
+    : QWidget(parent), m_document(document), m_variable(new QComboBox), m_caption(new ElidedLabel(document)),
+      m_heatMap(new HeatMap(*this)), m_tablePage(new QWidget), m_rank(new QComboBox), m_sliceRow(new QHBoxLayout),
+      m_model(new ValueTableModel(this)), m_table(new QTableView), m_statistics(new ElidedLabel(document)) {
     m_variable->setAccessibleName("Output to show");
     m_variable->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     m_rank->setAccessibleName("Rank to show");
@@ -114,7 +114,8 @@ ValuesView::ValuesView(Document& document, QWidget* parent)
     page->addWidget(m_statistics);
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
-    for (QWidget* part : std::initializer_list<QWidget*>{m_variable, m_heatMap, m_tablePage})
+    column->setSpacing(3);
+    for (QWidget* part : std::initializer_list<QWidget*>{m_variable, m_caption, m_heatMap, m_tablePage})
         column->addWidget(part);
     m_tablePage->hide();
     connect(m_variable, &QComboBox::activated, this, &ValuesView::gather);
@@ -128,6 +129,8 @@ void ValuesView::showValues(const std::vector<std::string>& variables, ProcessId
         names << qt(name);
     setItems(*m_variable, names);
     m_variable->setVisible(names.size() > 1);
+    m_caption->setText(names.value(0), "Values of");
+    m_caption->setVisible(names.size() == 1 && m_document.selection().variable.empty());
     if (std::exchange(m_focus, focus) != focus)
         m_rank->setCurrentIndex(-1);
     gather();

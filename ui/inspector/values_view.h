@@ -40,6 +40,7 @@ private:
     ProcessId m_focus = -1;
     bool m_tabular = false;
     QComboBox* m_variable;
+    ElidedLabel* m_caption;
     HeatMap* m_heatMap;
     QWidget* m_tablePage;
     QComboBox* m_rank;

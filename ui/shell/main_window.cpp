@@ -1,5 +1,6 @@
 #include "ui/shell/main_window.h"
 
+#include "ui/document/cursor.h"
 #include "ui/shell/command_search.h"
 #include "ui/shell/notices.h"
 #include "ui/shell/style.h"
@@ -217,6 +218,9 @@ void MainWindow::showOpened() {
         return;
     }
     rememberInput(m_document.paths());
+    // After a hang or a failure, every view starts on the rank that it happened to.
+    if (const ProcessId troubled = processAtCursor(m_document.state(), false); troubled > 0)
+        m_document.select({.process = troubled});
     m_area->shrinkRevealed();
     showPerspective((*std::ranges::max_element(choices, {}, [&](auto* one) { return one->fit(*workspace); }))->id);
     if (firstError(workspace->findings) != nullptr)

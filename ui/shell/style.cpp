@@ -120,6 +120,8 @@ QTreeView::branch:has-children:open { image: url(:/icons/chevron-down.svg); }
 QHeaderView, QTableCornerButton::section { background: $canvas; border: none; }
 QHeaderView::section { background: $canvas; color: $dim; border: none; padding: 2px 5px; }
 QHeaderView::section:horizontal { border-bottom: 1px solid $line; }
+QHeaderView[showSortIndicator="true"]::down-arrow { image: url(:/icons/chevron-down.svg); width: 12px; height: 12px; }
+QHeaderView[showSortIndicator="true"]::up-arrow { image: url(:/icons/chevron-up.svg); width: 12px; height: 12px; }
 QScrollBar { background: $canvas; border: none; }
 QScrollBar:vertical { width: 10px; }
 QScrollBar:horizontal { height: 10px; }

@@ -41,6 +41,8 @@ Verdict verdictOf(const Workspace& workspace, const Theme& theme) {
         return {state + " with " + qt(formatCount(count(Severity::Error), "error")), "error", theme.failure};
     if (count(Severity::Warning) > 0)
         return {state + " with " + qt(formatCount(count(Severity::Warning), "warning")), "warning", theme.warning};
+    if (count(Severity::Info) > 0)
+        return {state + " with " + qt(formatCount(count(Severity::Info), "note")), "ok", theme.memory};
     return {state, "ok", theme.memory};
 }
 
