@@ -20,6 +20,6 @@ include(conform.cmake)
 
 shardscope_sources(bench_sources "${CMAKE_CURRENT_SOURCE_DIR}/bench")
 if(bench_sources)
-    add_executable(shardscope_bench EXCLUDE_FROM_ALL ${bench_sources} support/paths.cpp)
+    add_executable(shardscope_bench EXCLUDE_FROM_ALL ${bench_sources} support/paths.cpp support/desc_model.cpp)
     target_link_libraries(shardscope_bench PRIVATE shardscope_ui benchmark::benchmark)
 endif()

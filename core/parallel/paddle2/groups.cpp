@@ -6,7 +6,7 @@ namespace shardscope::paddle2 {
 
 void Rings::add(const Members& group) {
     constexpr int kFirstId = 12;
-    if (m_ids.try_emplace(*group, kFirstId + static_cast<int>(m_groups.size())).second)
+    if (m_ids.try_emplace(group.get(), kFirstId + static_cast<int>(m_groups.size())).second)
         m_groups.push_back(group);
 }
 
@@ -80,6 +80,16 @@ Rank GroupTable::standIn(const ProcessMesh& mesh, Rank rank) const {
     return mesh.ranks().front();
 }
 
+Members GroupTable::lineOf(std::size_t use, Rank rank) {
+    const GroupUse& lines = m_job.groupUses[use];
+    Shape first = lines.mesh.coordinatesOf(rank);
+    first[lines.axis] = 0;
+    Members& members = m_lines[{use, lines.mesh.rankAt(first)}];
+    if (!members)
+        members = shared(groupAlong(lines.mesh, rank, lines.axis));
+    return members;
+}
+
 Rings GroupTable::ringsOf(Rank rank) {
     const bool likePaddle = m_job.world.ranks().size() <= kMostRanksNumberedLikePaddle;
     Rings rings;
@@ -89,7 +99,7 @@ Rings GroupTable::ringsOf(Rank rank) {
             for (const Members& group : likePaddle ? m_moves[index].all : m_moves[index].byRank[rank])
                 rings.add(group);
         } else if (const bool inside = use.mesh.contains(rank); inside || likePaddle) {
-            rings.add(shared(groupAlong(use.mesh, inside ? rank : standIn(use.mesh, rank), use.axis)));
+            rings.add(lineOf(index, inside ? rank : standIn(use.mesh, rank)));
         }
     }
     return rings;
@@ -101,7 +111,7 @@ void GroupTable::describe(const Rings& rings, Rank rank, RankSpec& spec) {
         spec.createdRings.push_back(0);
     }
     for (const Members& group : rings.groups())
-        if (const auto count = std::ranges::count(*group, rank); count > 0) {
+        if (const auto count = group == m_everyone ? 1 : std::ranges::count(*group, rank); count > 0) {
             spec.groups[rings.idOf(*group)] = group;
             if (count == 1)
                 spec.createdRings.push_back(rings.idOf(*group));

@@ -10,12 +10,17 @@ public:
     /// Gives the group the next id, unless it has one. Paddle's first is 12, and ring 0 has all ranks.
     void add(const Members& group);
     /// The group must have been added.
-    int idOf(const std::vector<Rank>& group) const { return m_ids.at(group); }
+    int idOf(const std::vector<Rank>& group) const { return m_ids.find(&group)->second; }
     /// In the order of their ids.
     const std::vector<Members>& groups() const { return m_groups; }
 
 private:
-    std::map<std::vector<Rank>, int> m_ids;
+    /// By members. Shared lists are told equal by their address, since a group can have thousands.
+    struct ByMembers {
+        bool operator()(const std::vector<Rank>* a, const std::vector<Rank>* b) const { return a != b && *a < *b; }
+    };
+
+    std::map<const std::vector<Rank>*, int, ByMembers> m_ids;
     std::vector<Members> m_groups;
 };
 
@@ -34,6 +39,8 @@ public:
     explicit GroupTable(const Planning& job);
 
     Rings ringsOf(Rank rank);
+    /// The group of a member of the mesh, for an entry of `Planning::groupUses` that has one.
+    Members lineOf(std::size_t use, Rank rank);
     /// Fills in `groups` and `createdRings`.
     void describe(const Rings& rings, Rank rank, RankSpec& spec);
 
@@ -52,6 +59,8 @@ private:
     std::map<std::vector<Rank>, Members> m_shared;
     /// One for each of `Planning::groupUses`.
     std::vector<MoveGroups> m_moves;
+    /// By entry of `Planning::groupUses` and first rank.
+    std::map<std::pair<std::size_t, Rank>, Members> m_lines;
     Members m_everyone;
 };
 

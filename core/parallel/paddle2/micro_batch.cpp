@@ -9,10 +9,33 @@
 namespace shardscope::paddle2 {
 namespace {
 
+/// The feeds whose axis 0 is the batch: those as long there as the first annotated one, else as the first. A feed of
+/// one row, such as a mask, is not taken for it.
+std::vector<VarId> batchFeeds(const Planning& job) {
+    const Program& program = job.program;
+    const auto rowsOf = [&](VarId id) {
+        if (id == kNoVar || !program.variable(id).feed || axisCountOf(program.variable(id)) == 0)
+            return std::int64_t{1};
+        const auto given = job.request.feedShapes.find(job.nameOf(id));
+        const bool isGiven = given != job.request.feedShapes.end() && !given->second.empty();
+        return (isGiven ? given->second : *program.variable(id).shape).front();
+    };
+    std::int64_t batch = 1;
+    for (const ShardAnnotation& shard : job.request.annotations.shards)
+        batch = batch == 1 ? rowsOf(program.find(shard.variable)) : batch;
+    std::vector<VarId> feeds;
+    for (VarId id = 0; id < std::ssize(program.variables()); ++id) {
+        batch = batch == 1 ? rowsOf(id) : batch;
+        if (batch != 1 && rowsOf(id) == batch)
+            feeds.push_back(id);
+    }
+    return feeds;
+}
+
 /// Finds the axes that grow with the batch: those that some chain of ops ties to axis 0 of a feed.
 class BatchAxes {
 public:
-    explicit BatchAxes(const Program& program) : m_program(program) {
+    BatchAxes(const Program& program, const std::vector<VarId>& feeds) : m_program(program) {
         int count = 1;
         for (const Variable& variable : program.variables()) {
             m_firstAxis.push_back(count);
@@ -26,7 +49,7 @@ public:
                     tieOperands(op);
         for (VarId id = 0; id < std::ssize(m_firstAxis); ++id) {
             const int axes = axisCountOf(program.variable(id));
-            if (program.variable(id).feed && axes > 0)
+            if (std::ranges::count(feeds, id) > 0)
                 tie(m_firstAxis[id], kBatch);
             if (const VarId primal = primalOf(program, id); primal != kNoVar)
                 for (int axis = 0; axis < std::min(axes, axisCountOf(program.variable(primal))); ++axis)
@@ -84,10 +107,10 @@ private:
 /// Compares the feeds that the program declares with those that it is given. With none given, a program whose batch
 /// can be cut is taken to hold all of it.
 Result<bool> holdsWholeBatch(const Planning& job, int parts) {
-    bool divisible = true;
-    for (const Variable& variable : job.program.variables()) {
-        if (!variable.feed || axisCountOf(variable) == 0)
-            continue;
+    const std::vector<VarId> feeds = batchFeeds(job);
+    bool divisible = !feeds.empty();
+    for (const VarId id : feeds) {
+        const Variable& variable = job.program.variable(id);
         const std::int64_t declared = variable.shape->front();
         const auto given = job.request.feedShapes.find(variable.name);
         if (given == job.request.feedShapes.end() || given->second.empty()) {
@@ -141,6 +164,24 @@ void checkSummedLoss(Planning& job, BatchAxes& batch, int parts) {
 
 } // namespace
 
+void checkFeedSplits(Planning& job) {
+    const std::vector<VarId> feeds = batchFeeds(job);
+    if (!job.request.pipeline || job.request.pipeline->microBatches == 1)
+        return;
+    const auto partsOf = [&](VarId id) { return job.homeOf(id).wholeShape({1}).front(); };
+    for (const VarId id : feeds)
+        if (partsOf(id) != partsOf(feeds.front()))
+            job.defect({.severity = Severity::Warning,
+                        .code = "micro_batches_misaligned",
+                        .message = fmt::format("The rows of '{}' are in {} and those of '{}' in {}. Paddle cuts each "
+                                               "rank's piece into micro-batches, and so pairs the wrong rows.",
+                                               job.nameOf(feeds.front()), formatCount(partsOf(feeds.front()), "piece"),
+                                               job.nameOf(id), partsOf(id)),
+                        .evidence = {"Shardscope cuts the whole batch first, so its run does not show this."},
+                        .fix = "Split axis 0 of all feeds over the same number of ranks.",
+                        .place = {.variable = job.nameOf(id)}});
+}
+
 Result<bool> holdsMicroBatch(const Planning& job) {
     const int parts = job.request.pipeline ? job.request.pipeline->microBatches : 1;
     return parts > 1 && !SS_TRY(holdsWholeBatch(job, parts));
@@ -151,7 +192,7 @@ Result<std::string> cutMicroBatch(Planning& job) {
     if (parts <= 1 || SS_TRY(holdsMicroBatch(job)))
         return "";
     Program& program = job.program;
-    BatchAxes batch(program);
+    BatchAxes batch(program, batchFeeds(job));
     int changed = 0;
     for (VarId id = 0; id < std::ssize(program.variables()); ++id) {
         Variable& variable = program.variable(id);

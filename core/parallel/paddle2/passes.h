@@ -28,6 +28,8 @@ std::string partition(Planning& job);
 
 /// Whether the job has a pipeline, and its program was built for one micro-batch.
 Result<bool> holdsMicroBatch(const Planning& job);
+/// Notes feeds whose batches are split in different ways under a pipeline. The layouts must be complete.
+void checkFeedSplits(Planning& job);
 /// Whether an op outside the forward pass owns a block, as the gradient of a loop or a branch does.
 bool hasBlocksBeyondForward(const Program& program);
 

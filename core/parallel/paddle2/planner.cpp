@@ -71,6 +71,10 @@ Result<ProcessMesh> checkRequest(const PlanRequest& request) {
     std::vector<Rank> ranks(last + 1);
     for (Rank rank = 0; rank <= last; ++rank)
         ranks[rank] = rank;
+    // A mesh is compared with its own copies at no cost.
+    for (const NamedMesh& named : request.annotations.meshes)
+        if (named.mesh.axisCount() == 1 && named.mesh.ranks() == ranks)
+            return named.mesh;
     return ProcessMesh::line(std::move(ranks), "all");
 }
 
@@ -129,6 +133,7 @@ public:
                                          {name == "partition" ? m_job.world.ranks().size() : 1,
                                           std::make_shared<const Program>(m_job.program)}});
         }
+        checkFeedSplits(m_job);
         const std::vector<int> stages = assignStages(m_job);
         if (m_job.refused)
             return {};
@@ -188,7 +193,7 @@ private:
                 return cancelled();
             m_progress.setFraction(static_cast<double>(rank) / static_cast<double>(stages.size()));
             const Rings& rings = m_rings.emplace_back(groups.ringsOf(rank));
-            RankSpec& shared = alike[signatures.of(rank, rings)];
+            RankSpec& shared = alike[signatures.of(rank, rings, groups)];
             if (!shared.main) {
                 shared.main = std::make_shared<const Program>(pruneForRank(m_job, rank, rings));
                 shared.startup = std::make_shared<const Program>(startupForRank(m_job, *shared.main, rank, rings));

@@ -158,17 +158,17 @@ RankSignatures::RankSignatures(const Planning& job) : m_job(job) {
                     noteCoordinate(job.homeOf(own).mesh, axis);
 }
 
-std::vector<std::int64_t> RankSignatures::of(Rank rank, const Rings& rings) const {
+std::vector<std::int64_t> RankSignatures::of(Rank rank, const Rings& rings, GroupTable& groups) const {
     std::vector<std::int64_t> signature;
     for (const ProcessMesh& mesh : m_meshes)
         signature.push_back(mesh.contains(rank));
     for (const GroupUse& use : m_coordinates)
         signature.push_back(use.mesh.contains(rank) ? use.mesh.coordinatesOf(rank)[use.axis] : -1);
-    for (const GroupUse& use : m_job.groupUses)
-        if (use.plan)
+    for (std::size_t index = 0; index < m_job.groupUses.size(); ++index)
+        if (const GroupUse& use = m_job.groupUses[index]; use.plan)
             MoveLowering::sign(*use.plan, rank, rings, signature);
         else
-            signature.push_back(use.mesh.contains(rank) ? rings.idOf(groupAlong(use.mesh, rank, use.axis)) : -1);
+            signature.push_back(use.mesh.contains(rank) ? rings.idOf(*groups.lineOf(index, rank)) : -1);
     return signature;
 }
 

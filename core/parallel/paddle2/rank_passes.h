@@ -12,7 +12,7 @@ public:
     /// The job must be partitioned.
     explicit RankSignatures(const Planning& job);
 
-    std::vector<std::int64_t> of(Rank rank, const Rings& rings) const;
+    std::vector<std::int64_t> of(Rank rank, const Rings& rings, GroupTable& groups) const;
 
 private:
     const Planning& m_job;

@@ -321,16 +321,15 @@ private:
 
     void reportScale(const Op& op, VarId gradient) {
         const double scale = m_scales[gradient];
-        m_job.defect(
-            {.severity = Severity::Warning,
-             .code = "gradient_scaled_wrongly",
-             .message = fmt::format("The gradient of '{}' comes out {:g} times its true size: Paddle divides by "
-                                    "the number of ranks that split the layer's batch, whether or not the "
-                                    "loss is a mean split as many ways.",
-                                    m_job.nameOf(primalOf(m_program, gradient)), scale),
-             .fix = std::string(kScaleFix),
-             .place = m_job.placeOf(op, gradient),
-             .details = {{"factor", scale}}});
+        m_job.defect({.severity = Severity::Warning,
+                      .code = "gradient_scaled_wrongly",
+                      .message = fmt::format("The gradient of '{}' comes out {:g} times its true size.",
+                                             m_job.nameOf(primalOf(m_program, gradient)), scale),
+                      .evidence = {"Paddle divides by the number of ranks that split the layer's batch, whether or not "
+                                   "the loss is a mean that is split as many ways."},
+                      .fix = std::string(kScaleFix),
+                      .place = m_job.placeOf(op, gradient),
+                      .details = {{"factor", scale}}});
     }
 
     void reportUnsettled(Op& op, const Operand& gradient, const MeshAxes& settled) {
