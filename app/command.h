@@ -41,6 +41,9 @@ public:
     virtual std::vector<Option> options() = 0;
     /// An error is unusable input: exit code 2.
     virtual Result<Report> run(Progress& progress) = 0;
+
+    /// Whether `--json` was given. A command whose JSON is large need not build it otherwise.
+    bool wantsJson = false;
 };
 
 std::vector<std::unique_ptr<Command>> allCommands();

@@ -45,6 +45,7 @@ CLI::App* addCommand(CLI::App& top, std::map<std::string, CLI::App*>& families, 
 }
 
 int runCommand(Command& command, bool asJson) {
+    command.wantsJson = asJson;
     Progress progress;
     try {
         Result<Report> report = command.run(progress);

@@ -282,10 +282,11 @@ public:
         if (!workspace->job || !workspace->scenario)
             return fail(Location{m_input}, "this holds no programs to plan");
         Report report{.text = headline(*workspace), .findings = workspace->findings};
-        addPlanJson(*workspace, report.json);
+        if (wantsJson)
+            addPlanJson(*workspace, report.json);
         if (m_traffic || !m_by.empty())
             addTraffic(*workspace, m_by.empty() ? "tensor" : m_by, report);
-        else
+        else if (!wantsJson)
             report.text += planText(*workspace);
         if (!m_out.empty()) {
             const auto files = SS_TRY(writePlan(*workspace->scenario, *workspace->job, workspace->plan.get(), m_out));
