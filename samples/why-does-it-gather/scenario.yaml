@@ -17,6 +17,7 @@ shard:
   w1: {mesh: grid, spec: [null, mp]}
   w2: {mesh: grid, spec: [dp, null]}
   h: {mesh: grid, spec: [dp, mp]}
+  y: {mesh: grid, spec: [null, null]}
 place:
   - {block: 0, ops: [4], mesh: grid, specs: {h: [null, dp]}}
 cluster: two-hosts.yaml
