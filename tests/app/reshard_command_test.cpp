@@ -37,7 +37,7 @@ private slots:
         const std::string line =
             "reshard --shape 4 --from-mesh [0,1] --from S0 --to-mesh [1,0] --to R --planner paddle2";
         QCOMPARE(command(line).exitCode, 1);
-        VERIFY_CONTAINS(command(line).out, "Hangs: rank 1 sends to itself.");
+        VERIFY_CONTAINS(command(line).out, "Hangs: rank 0 sends to itself.");
         QVERIFY(jsonOf(line)["time_us"].isNull());
         QCOMPARE(command(line + " --corrected").exitCode, 0);
     }
@@ -70,10 +70,10 @@ private slots:
         const Scratch scratch;
         const std::string file = scratch.path("move.svg");
         QCOMPARE(runShardscope(
-                     {"reshard", "--shape", "8,8", "--from-mesh", "0-15", "--from", "S0", "--to", "R", "--out", file})
+                     {"reshard", "--shape", "8,8", "--from-mesh", "0-31", "--from", "S0", "--to", "R", "--out", file})
                      .exitCode,
                  0);
-        VERIFY_CONTAINS(must(readFile(file)), "All 16 ranks");
+        VERIFY_CONTAINS(must(readFile(file)), "All 32 ranks");
 
         const std::string job = sourcePath("samples/why-does-it-gather");
         QCOMPARE(runShardscope({"export", job, "--view", "reshard", "--out", file}).exitCode, 0);

@@ -232,7 +232,13 @@ void ReshardPanel::refresh(Changes changes) {
     if (onBench())
         showBench();
     else if (!m_awaitsTraffic && changes != ThemeChange)
-        showJob();
+        showJob(changes.testFlag(CursorChange));
+}
+
+/// The job's moves may have been priced while the panel was hidden.
+void ReshardPanel::showEvent(QShowEvent* event) {
+    Panel::showEvent(event);
+    refresh(SelectionChange);
 }
 
 void ReshardPanel::loadJob() {
@@ -259,7 +265,7 @@ void ReshardPanel::loadJob() {
     m_jobPlanner->setCurrentIndex(program ? m_jobPlanner->findData(qt(workspace->scenario->planner)) : 0);
 }
 
-void ReshardPanel::showJob() {
+void ReshardPanel::showJob(bool cursorMoved) {
     std::optional<ReshardSubject> subject = subjectOf(document().state(), largestOf(m_traffic));
     m_table->mark(subject ? subject->move : std::nullopt);
     m_tensors->setCurrentIndex(subject ? m_tensors->findText(qt(subject->request.variable)) : -1);
@@ -269,7 +275,8 @@ void ReshardPanel::showJob() {
     if (m_story && !m_awaitsStory) {
         if (m_scene->focus() != selectedRank(document().state()))
             layOutScene();
-        m_player->reset(static_cast<int>(m_story->beats.size()), beatsAtCursor(document().state(), *m_story));
+        if (cursorMoved)
+            m_player->reset(static_cast<int>(m_story->beats.size()), beatsAtCursor(document().state(), *m_story));
     }
 }
 

@@ -37,6 +37,7 @@ public:
 
 protected:
     void refresh(Changes changes) override;
+    void showEvent(QShowEvent* event) override;
     bool eventFilter(QObject* watched, QEvent* event) override;
 
 private:
@@ -49,7 +50,7 @@ private:
     bool onBench() const;
     void switchToBench(bool wanted);
     void loadJob();
-    void showJob();
+    void showJob(bool cursorMoved);
     void showBench();
     void readBenchFields();
     /// Plans in the background, unless this is what is shown already. The newest request wins.
