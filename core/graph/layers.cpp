@@ -179,6 +179,9 @@ public:
             SS_TRY(solve(part, process, stop));
             pushLeft(part, rightEdges[m_vertices[part[0]].cell.column]);
         }
+        for (int column = 0; column < std::ssize(m_leaving); ++column)
+            std::ranges::stable_sort(m_leaving[column], std::greater(),
+                                     [&](std::size_t link) { return exitOf(link, column); });
         Arrangement arrangement;
         for (std::size_t index = 0; index < m_columns.size(); ++index) {
             Column& column = m_columns[index];
@@ -206,6 +209,14 @@ public:
 
 private:
     Band& bandOf(int vertex) { return m_columns[m_vertices[vertex].cell.column].bands[m_vertices[vertex].cell.layer]; }
+
+    /// Where a link leaves the foot of a column. The rightmost takes the innermost lane, so that none cross.
+    double exitOf(std::size_t link, int column) const {
+        const std::vector<int>& path = m_paths[link];
+        const int last = *std::find_if(path.rbegin(), path.rend(),
+                                       [&](int vertex) { return m_vertices[vertex].cell.column == column; });
+        return m_vertices[last].x + (last == path.front() ? m_links[link].fromX - m_vertices[last].width / 2 : 0);
+    }
 
     void addPath(const Link& link) {
         std::vector<int> path = {link.from};

@@ -86,7 +86,7 @@ std::string stemOf(const std::vector<std::string>& names) {
     const std::size_t separator = stem.find_last_of("._/");
     stem = stem.substr(0, separator == std::string_view::npos ? 0 : separator);
     const bool numbered = std::ranges::any_of(stem, [](unsigned char letter) { return std::isdigit(letter) != 0; });
-    return numbered && !stem.ends_with("2d") && !stem.ends_with("3d") ? std::string(stem) : std::string();
+    return numbered && !stem.ends_with("conv2d") && !stem.ends_with("conv3d") ? std::string(stem) : std::string();
 }
 
 } // namespace

@@ -62,6 +62,39 @@ Items itemsOfBlock(Forest& forest, int block) {
     return items;
 }
 
+/// Takes out the ops that lead only to a metric or a running total, unless they are much of the list.
+Items takeMetrics(const Forest& forest, Items& items) {
+    const OpGraph& ops = forest.ops();
+    std::set<OpId> metrics;
+    for (auto item = items.rbegin(); item != items.rend(); ++item) {
+        const OpId id = forest[*item].op;
+        bool measures = ops.op(id).shortType() == "auc" || ops.op(id).shortType() == "accuracy";
+        bool servesOthers = false;
+        for (const VersionId result : ops.resultsOf(id)) {
+            measures = measures || (ops.op(id).type == "elementwise_add" && ops.variableOf(result).persistable);
+            for (const OpId user : ops.usersOf(result))
+                (metrics.contains(user) ? measures : servesOthers) = true;
+        }
+        if (measures && !servesOthers)
+            metrics.insert(id);
+    }
+    Items taken;
+    if (metrics.size() >= 4 && 3 * metrics.size() <= items.size()) {
+        const auto isMetric = [&](NodeId item) { return metrics.contains(forest[item].op); };
+        std::ranges::copy_if(items, std::back_inserter(taken), isMetric);
+        std::erase_if(items, isMetric);
+    }
+    return taken;
+}
+
+Items groupForward(Forest& forest, Items items) {
+    const Items metrics = takeMetrics(forest, items);
+    Items grouped = unwrapped(forest, groupByScope(forest, items));
+    if (!metrics.empty())
+        grouped.push_back(forest.addGroup(NodeKind::Scope, foldByStructure(forest, metrics), "metrics"));
+    return std::ssize(grouped) > kMostChildren ? foldByStructure(forest, grouped) : grouped;
+}
+
 NodeId buildRoot(Forest& forest) {
     std::map<OpRole, Items> byPhase;
     for (const NodeId item : itemsOfBlock(forest, 0))
@@ -69,8 +102,11 @@ NodeId buildRoot(Forest& forest) {
     Items top;
     Items forward;
     for (const auto& [phase, items] : byPhase) {
-        const Items grouped = unwrapped(forest, phase == OpRole::Backward ? groupLikeForward(forest, items, forward)
-                                                                          : groupByScope(forest, items));
+        const Items grouped =
+            phase == OpRole::Forward
+                ? groupForward(forest, items)
+                : unwrapped(forest, phase == OpRole::Backward ? groupLikeForward(forest, items, forward)
+                                                              : groupByScope(forest, items));
         if (phase == OpRole::Forward)
             forward = grouped;
         if (byPhase.size() == 1)
@@ -98,9 +134,10 @@ void numberAlike(std::vector<Node>& nodes, const Items& siblings) {
         if (nodes[sibling].kind == NodeKind::Scope || nodes[sibling].kind == NodeKind::Block)
             byTitle[nodes[sibling].title].push_back(sibling);
     for (const auto& [title, alike] : byTitle)
-        if (alike.size() > 1 && title.find("›") == std::string::npos && !title.ends_with(" grad"))
-            for (std::size_t i = 0; i < alike.size(); ++i)
-                nodes[alike[i]].title = fmt::format("{} {}", title, i + 1);
+        for (std::size_t i = 0; i < alike.size() && alike.size() > 1 && title.find("›") == std::string::npos; ++i)
+            nodes[alike[i]].title = title.ends_with(" grad")
+                                        ? fmt::format("{} {} grad", title.substr(0, title.size() - 5), alike.size() - i)
+                                        : fmt::format("{} {}", title, i + 1);
 }
 
 } // namespace

@@ -125,7 +125,8 @@ void OpGraph::findOperands() {
         if (isSource(op(id)))
             continue;
         const OpId host = m_nodes[id].host;
-        const std::vector<VarId> shapeOnly = shapeOnlyInputsOf(op(id));
+        const std::vector<VarId> shapeOnly =
+            m_nodes[id].phase == OpRole::Forward ? std::vector<VarId>() : shapeOnlyInputsOf(op(id));
         for (const VersionRead& read : m_flow.readsOf(m_nodes[id].ref)) {
             if (std::ranges::find(shapeOnly, read.operand) != shapeOnly.end())
                 continue;

@@ -24,7 +24,7 @@ struct OpNode {
     /// The role that it is grouped under. Forward ops that are recomputed among the backward ones count as backward.
     OpRole phase = OpRole::Forward;
     bool communicates = false;
-    /// For a host, its own and its guests'. Constants, and operands of which only the shape is read, are left out.
+    /// For a host, its own and its guests'. Constants are left out, as is what a gradient reads only the shape of.
     std::vector<Operand> operands;
     std::vector<OpId> guests;
 };

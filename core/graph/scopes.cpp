@@ -15,6 +15,7 @@ struct Step {
     std::string title;
     /// The line of the called function at which the op was made, if known.
     int line = 0;
+    NodeKind kind = NodeKind::Scope;
 };
 using Path = std::vector<Step>;
 
@@ -128,11 +129,14 @@ NodeId groupOfCall(Forest& forest, std::span<const Placed> call, std::size_t dep
     if (children.size() == 1)
         return children[0];
     const std::string& title = call[0].path[depth].title;
-    return forest.addGroup(title.empty() ? NodeKind::Block : NodeKind::Scope, std::move(children), title);
+    return forest.addGroup(title.empty() ? NodeKind::Block : call[0].path[depth].kind, std::move(children), title);
 }
 
 /// A loop calls a function from one line many times. Each call begins where the first call's first line comes again.
 NodeId groupOfCalls(Forest& forest, std::span<const Placed> run, std::size_t depth) {
+    constexpr std::size_t kFewestToStack = 7;
+    if (run.size() < kFewestToStack)
+        return groupOfCall(forest, run, depth);
     Items calls;
     const int firstLine = run[0].path[depth].line;
     std::size_t start = 0;
@@ -187,7 +191,8 @@ void collectPaths(const Forest& forest, NodeId id, Path& path, absl::flat_hash_m
         paths[node.op] = path;
         return;
     }
-    path.push_back({std::to_string(id), node.title + " grad"});
+    path.push_back(
+        {std::to_string(id), node.title + " grad", 0, node.kind == NodeKind::Block ? NodeKind::Scope : node.kind});
     for (const NodeId child : node.children)
         collectPaths(forest, child, path, paths);
     path.pop_back();

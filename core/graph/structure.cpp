@@ -210,11 +210,16 @@ Items foldRepeats(Forest& forest, const Items& items, int shortest) {
     return folded;
 }
 
-/// The last resort: stretches of about equal length, cut where the least crosses.
+/// The last resort: stretches of about equal length, cut where the least crosses. A group that holds much of the
+/// list stays in sight.
 Items foldStretches(Forest& forest, const Items& items) {
     const std::vector<int> widths = widthsOf(forest, items);
     const int count = static_cast<int>(items.size());
     const int length = std::max(kComfortable, count / kComfortable);
+    int ops = 0;
+    for (const NodeId item : items)
+        ops += forest[item].opCount;
+    const auto standsAlone = [&](NodeId item) { return 4 * forest[item].opCount > ops; };
     Items folded;
     for (int start = 0, end = 0; start < count; start = end) {
         end = count;
@@ -224,6 +229,8 @@ Items foldStretches(Forest& forest, const Items& items) {
                 if (widths[cut] < widths[end])
                     end = cut;
         }
+        const auto alone = std::find_if(items.begin() + start, items.begin() + end, standsAlone) - items.begin();
+        end = std::max(start + 1, static_cast<int>(alone));
         folded.push_back(blockOf(forest, slice(items, start, end)));
     }
     return folded;
@@ -235,8 +242,13 @@ NodeId stackOf(Forest& forest, NodeKind kind, Items members) {
     const auto count = std::ssize(members);
     const std::string first = forest[members.front()].title;
     const std::string last = forest[members.back()].title;
-    const std::string title = first == last || count > kMostChildren ? fmt::format("{} × {}", formatCount(count), first)
-                                                                     : fmt::format("{} … {}", first, last);
+    // Members that are named by their weights, as res2a is, have their kind in their note.
+    const std::string note = forest[members.front()].note;
+    const bool byNote = first != last && !note.empty() && note == forest[members.back()].note;
+    const std::string range = fmt::format("{} … {}", first, last);
+    const std::string title = first == last || byNote || count > kMostChildren
+                                  ? fmt::format("{} × {}", formatCount(count), byNote ? note : first)
+                                  : range;
     if (count > kMostChildren) {
         int length = 10;
         for (int turn = 0; length * 24 < count; ++turn)
@@ -250,7 +262,10 @@ NodeId stackOf(Forest& forest, NodeKind kind, Items members) {
         }
         members = std::move(ranges);
     }
-    return forest.addGroup(kind, std::move(members), title);
+    const NodeId stack = forest.addGroup(kind, std::move(members), title);
+    if (byNote)
+        forest[stack].note = range;
+    return stack;
 }
 
 Items foldByStructure(Forest& forest, Items items) {

@@ -28,7 +28,7 @@ QColor hueOf(const graph::Caption& caption, const Theme& theme) {
 }
 
 QColor fillOf(const QColor& hue, bool done, const Theme& theme) {
-    return theme.tint(hue, done ? 0.24 : theme.isDark ? 0.06 : 0.04);
+    return theme.tint(hue, done ? 0.32 : 0.09);
 }
 
 QColor trafficInk(const Theme& theme) {
@@ -175,7 +175,7 @@ void GraphScene::paintBox(const Brush& brush, const graph::Box& box) const {
         painter.fillRect(bounds, byTime ? fill : theme.tint(hue, tally.done >= 1 ? 0.7 : 0.35));
         return;
     }
-    const QColor outline = tally.done > 0 || caption.communicates ? hue : theme.tint(hue, 0.55);
+    const QColor outline = tally.done > 0 || caption.communicates ? hue : theme.tint(hue, theme.isDark ? 0.5 : 0.65);
     if (node.kind == graph::NodeKind::Repeat || node.kind == graph::NodeKind::Parallel)
         for (const double offset : {7.0, 3.5})
             drawBox(painter, bounds.adjusted(offset, offset * 0.7, offset, -offset * 0.7), theme.canvas,
