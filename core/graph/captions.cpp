@@ -21,8 +21,20 @@ const Layout* layoutOf(const Subject& subject, const Variable& variable) {
     return found == subject.layouts->end() ? nullptr : &found->second;
 }
 
+/// The variable's last value in the run, if that is a tensor with a shape.
+std::optional<Tensor> seenInRun(const Subject& subject, const Variable& variable) {
+    if (!subject.recording || !subject.recording->values)
+        return std::nullopt;
+    const auto version = subject.recording->values->peek(subject.process, variable.name, subject.recording->end);
+    const bool sized = version && version->value.kind() == Value::Kind::Dense && version->value.tensor().sized();
+    return sized ? std::optional(version->value.tensor()) : std::nullopt;
+}
+
 /// The buffer of a `coalesce_tensor` is declared empty, and is as long as its slices together.
-std::optional<Shape> shapeOf(const Program& program, const Variable& variable) {
+std::optional<Shape> shapeOf(const Subject& subject, const Variable& variable) {
+    const Program& program = *subject.program;
+    if (const auto seen = variable.shape ? std::nullopt : seenInRun(subject, variable))
+        return seen->shape();
     if (variable.shape != Shape{0} && variable.name.find("Fused") == std::string::npos)
         return variable.shape;
     for (const Op& op : program.blocks[0].ops)
@@ -44,13 +56,15 @@ Bytes bytesOf(const std::optional<Shape>& shape, DType dtype) {
 }
 
 /// What this rank puts in, or for a recv what it gets.
-Bytes bytesOf(const Program& program, const CommOp& comm) {
+Bytes bytesOf(const Subject& subject, const CommOp& comm) {
     const VarId id = comm.input != kNoVar ? comm.input : comm.output;
     if (id == kNoVar)
         return kUnknownBytes;
-    const Variable& variable = program.variable(id);
-    const Bytes bytes =
-        bytesOf(comm.kind == CommKind::Recv && comm.shape ? comm.shape : shapeOf(program, variable), variable.dtype);
+    const Variable& variable = subject.program->variable(id);
+    Bytes bytes =
+        bytesOf(comm.kind == CommKind::Recv && comm.shape ? comm.shape : shapeOf(subject, variable), variable.dtype);
+    if (const auto seen = bytes < 0 ? seenInRun(subject, variable) : std::nullopt)
+        bytes = bytesOf(seen->shape(), seen->dtype());
     return bytes < 0 ? kUnknownBytes : bytes / std::max(comm.parts, 1);
 }
 
@@ -78,14 +92,14 @@ std::string withBytes(const std::string& text, Bytes bytes) {
     return bytes < 0 ? text : fmt::format("{} · {}", text, formatBytes(bytes));
 }
 
-std::string trafficOf(const OpGraph& ops, const Node& group) {
+std::string trafficOf(const Subject& subject, const OpGraph& ops, const Node& group) {
     std::map<CommKind, int> counts;
     int calls = 0;
     Bytes total = 0;
     for (const OpId op : group.ops)
         if (ops[op].communicates) {
             const CommOp comm = *communicationOf(ops.op(op));
-            const Bytes bytes = bytesOf(ops.program(), comm);
+            const Bytes bytes = bytesOf(subject, comm);
             total = total < 0 || bytes < 0 ? kUnknownBytes : total + bytes;
             ++counts[comm.kind];
             ++calls;
@@ -100,6 +114,22 @@ bool lacksKernel(const OpGraph& ops, OpId id) {
     const Op& op = ops.op(id);
     return !ops[id].communicates && op.blocks.empty() && !isCommunicationSetUp(op) && !waitsForCommunication(op) &&
            controlOf(op) == Control::None && supportOf(op) != OpSupport::Kernel;
+}
+
+/// Whether a pass of ours, or of Paddle's, put the op there.
+bool isInserted(const Subject& subject, const Op& op) {
+    if (op.reason.empty())
+        return op.attributes.string("op_namescope").value_or("").starts_with("/auto_parallel/");
+    if (!subject.source || !subject.source->has(op.origin))
+        return true;
+    // A pass may also make the user's op into its own kind, as an embedding becomes c_embedding.
+    const Op& origin = subject.source->op(op.origin);
+    const std::vector<VarId> results = op.allOutputs();
+    const std::vector<VarId> before = origin.allOutputs();
+    const bool sameResult = !results.empty() && !before.empty() &&
+                            subject.program->variable(results[0]).name == subject.source->variable(before[0]).name;
+    const bool inPlace = sameResult && std::ranges::count(op.allInputs(), results[0]) > 0;
+    return origin.type != op.type && (!sameResult || inPlace || communicationOf(op));
 }
 
 bool isSparse(const Op& op) {
@@ -130,7 +160,7 @@ void listTensors(std::vector<std::string>& lines, const Subject& subject, std::s
 
 TensorCaption captionOf(const Subject& subject, const Variable& variable) {
     const Layout* layout = layoutOf(subject, variable);
-    const std::optional<Shape> shape = shapeOf(*subject.program, variable);
+    const std::optional<Shape> shape = shapeOf(subject, variable);
     return {variable.name, shape ? formatShape(*shape) : "", layout ? layout->placementsText() : ""};
 }
 
@@ -144,16 +174,16 @@ Caption captionOf(const Subject& subject, const Nesting& nesting, NodeId id) {
     caption.role = node.isGroup() ? ops[node.ops.front()].phase : ops.op(node.op).role;
     caption.communicates = all([&](OpId op) { return ops[op].communicates; });
     caption.sparse = all([&](OpId op) { return isSparse(ops.op(op)); });
-    caption.inserted = all([&](OpId op) { return isInserted(ops.op(op)); });
+    caption.inserted = all([&](OpId op) { return isInserted(subject, ops.op(op)); });
     caption.lacksKernel = !all([&](OpId op) { return !lacksKernel(ops, op); });
     if (node.isGroup()) {
         caption.count = formatCount(node.opCount, "op");
-        caption.traffic = trafficOf(ops, node);
+        caption.traffic = trafficOf(subject, ops, node);
         return caption;
     }
     if (const auto comm = communicationOf(ops.op(node.op))) {
         caption.title = nameOf(comm->kind);
-        caption.traffic = withBytes(partnersOf(subject, *comm), bytesOf(ops.program(), *comm));
+        caption.traffic = withBytes(partnersOf(subject, *comm), bytesOf(subject, *comm));
     }
     // An optimizer's moments and a norm's statistics would crowd out the parameter itself.
     std::vector<const Variable*> weights;
@@ -202,7 +232,7 @@ std::string describeVersion(const Subject& subject, const OpGraph& ops, VersionI
     const Version& version = ops.flow().version(id);
     const Variable& variable = ops.variableOf(id);
     std::vector<std::string> lines = {lineOf(subject, variable)};
-    if (const Bytes bytes = bytesOf(shapeOf(ops.program(), variable), variable.dtype); bytes >= 0)
+    if (const Bytes bytes = bytesOf(shapeOf(subject, variable), variable.dtype); bytes >= 0)
         lines.push_back(fmt::format("{} ({})", formatBytes(bytes), formatCount(bytes, "byte")));
     if (const Layout* layout = layoutOf(subject, variable))
         lines.insert(lines.end(), {layout->text(), variable.layoutReason});

@@ -3,6 +3,7 @@
 // What the graph says about ops, groups and tensors, in the picture, in tooltips and in DOT.
 
 #include "graph/nesting.h"
+#include "recording/recording.h"
 #include "sim/job.h"
 
 namespace shardscope::graph {
@@ -16,6 +17,11 @@ struct Subject {
     std::map<int, Members> groups;
     /// The size of the job, or 0 if it is unknown.
     int ranks = 0;
+    /// What the passes started from, which tells an op that they changed from one that they inserted. May be null.
+    ProgramPtr source;
+    /// The run, for the shapes that the program does not declare. May be null.
+    std::shared_ptr<const Recording> recording;
+    ProcessId process = -1;
 
     bool operator==(const Subject&) const = default;
 };

@@ -231,7 +231,8 @@ private:
             width = std::max(width, widthOf(weight) + 2 * kInset);
             ++details;
         }
-        box.rect = {0, 0, std::ceil(std::min(width, kWidestBox) / 2) * 2, kTitleRow + details * kDetailRow};
+        box.rect = {0, 0, std::ceil(std::min(width, kWidestBox * (m_nesting[node].isGroup() ? 1.4 : 1)) / 2) * 2,
+                    kTitleRow + details * kDetailRow};
 
         Piece piece;
         double row = -2 * kSpace;
@@ -243,8 +244,8 @@ private:
             piece.outlets.push_back(piece.parts.tensors.size());
             piece.parts.tensors.push_back(std::move(label));
         }
-        if (piece.outlets.size() > 1) // every stem must start at the box
-            box.rect.width = std::max(box.rect.width, std::ceil(row / 2) * 2);
+        for (const TensorLabel& label : piece.parts.tensors) // every stem must start at the box, in any order
+            box.rect.width = std::max(box.rect.width, std::ceil((row - label.rect.width) / 2) * 2 + 2 * kInset);
         piece.parts.width = std::max(box.rect.width, std::ceil(row / 2) * 2);
         piece.parts.height = box.rect.height + (outlets.empty() ? 0 : kStem + kTensorRow);
         box.rect.x = (piece.parts.width - box.rect.width) / 2;
@@ -333,7 +334,11 @@ private:
             // A long label makes a piece wider than its box.
             const Rect& box = pieces[links[i].to].parts.boxes[0].rect;
             const double left = rects[links[i].to].x + box.x;
-            edges[i].route.back().x = std::clamp(edges[i].route.back().x, left + 7, left + box.width - 7);
+            std::vector<Point>& route = edges[i].route;
+            const bool alone =
+                route.size() == 3 && !links[i].toX && std::ranges::count(links, links[i].to, &Link::to) == 1;
+            const double inset = alone ? std::max(14.0, box.width / 2 - 40) : 7;
+            route.back().x = std::clamp(alone ? route[1].x : route.back().x, left + inset, left + box.width - inset);
         }
         content.edges = std::move(edges);
         for (std::size_t i = 0; i < pieces.size(); ++i)

@@ -110,7 +110,7 @@ void assignColumns(std::vector<Cell>& cells, std::span<const Rect> boxes, const 
     for (std::size_t box = 0; box < boxes.size(); ++box) {
         Band& band = bands[cells[box].layer];
         band.height = std::max(band.height, boxes[box].height + kLayerGap);
-        band.width += boxes[box].width + kBoxGap;
+        band.width += (boxes[box].width + kBoxGap) * (band.width > 0 ? 1.5 : 1); // neighbours are seldom snug
     }
     for (const Link& link : links)
         if (!isLong(cells[link.from], cells[link.to]))

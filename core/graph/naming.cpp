@@ -99,6 +99,11 @@ void describeGroup(Forest& forest, NodeId id) {
     const std::string stem = group.kind == NodeKind::Scope || group.kind == NodeKind::Block ? stemOf(weights) : "";
     if (!weights.empty())
         group.note = weights.size() == 1 ? weights[0] : fmt::format("{} … {}", weights.front(), weights.back());
+    const std::string& first = forest[group.children.front()].title;
+    const std::string& last = forest[group.children.back()].title;
+    if (group.kind == NodeKind::Repeat && first != last && group.title.find("…") == std::string::npos &&
+        first.find(" to ") == std::string::npos)
+        group.note = fmt::format("{} … {}", first, last);
     if (!group.title.empty() && (stem.empty() || group.title.ends_with(" grad"))) {
         if (!stem.empty())
             group.note.clear();

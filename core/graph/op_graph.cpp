@@ -43,10 +43,6 @@ bool isWeight(const Program& program, const Variable& variable) {
 
 } // namespace
 
-bool isInserted(const Op& op) {
-    return !op.reason.empty() || op.attributes.string("op_namescope").value_or("").starts_with("/auto_parallel/");
-}
-
 OpGraph::OpGraph(ProgramPtr program) : m_program(std::move(program)), m_flow(*m_program, storageAliasesOf) {
     for (const OpRef ref : m_flow.order())
         m_nodes.push_back(

@@ -59,7 +59,4 @@ private:
     std::vector<std::vector<OpId>> m_users;
 };
 
-/// Whether a pass of ours, or of Paddle's, put the op there.
-bool isInserted(const Op& op);
-
 } // namespace shardscope::graph

@@ -37,11 +37,14 @@ Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cu
         else
             standpoint.subject.layouts = {workspace.plan, &workspace.plan->layouts};
     }
+    if (workspace.plan)
+        standpoint.subject.source = workspace.plan->source;
     if (!ran)
         return standpoint;
 
     const Process& own = recording->processes[process];
-    standpoint.process = process;
+    standpoint.process = standpoint.subject.process = process;
+    standpoint.subject.recording = workspace.recording;
     if (const ProgramPtr main = programAt(*recording, own.program))
         standpoint.subject.program = main;
     if (const Phase* step = latestPhase(own.steps, cursor))

@@ -245,10 +245,10 @@ NodeId stackOf(Forest& forest, NodeKind kind, Items members) {
     // Members that are named by their weights, as res2a is, have their kind in their note.
     const std::string note = forest[members.front()].note;
     const bool byNote = first != last && !note.empty() && note == forest[members.back()].note;
-    const std::string range = fmt::format("{} … {}", first, last);
+
     const std::string title = first == last || byNote || count > kMostChildren
                                   ? fmt::format("{} × {}", formatCount(count), byNote ? note : first)
-                                  : range;
+                                  : fmt::format("{} … {}", first, last);
     if (count > kMostChildren) {
         int length = 10;
         for (int turn = 0; length * 24 < count; ++turn)
@@ -262,10 +262,7 @@ NodeId stackOf(Forest& forest, NodeKind kind, Items members) {
         }
         members = std::move(ranges);
     }
-    const NodeId stack = forest.addGroup(kind, std::move(members), title);
-    if (byNote)
-        forest[stack].note = range;
-    return stack;
+    return forest.addGroup(kind, std::move(members), title);
 }
 
 Items foldByStructure(Forest& forest, Items items) {

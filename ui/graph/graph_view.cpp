@@ -14,9 +14,9 @@ namespace shardscope {
 namespace {
 
 constexpr std::size_t kMostFoldings = 16;
-/// Following shows the whole picture if that needs no less than the first zoom, and else a part at the second.
-constexpr double kLeastWholeZoom = 0.72;
-constexpr double kReadingZoom = 0.9;
+/// Following shows the whole picture, or else the cursor's group, if that needs no less than the first zoom.
+constexpr double kLeastWholeZoom = 0.68;
+constexpr double kReadingZoom = 0.85;
 
 /// The op that first writes a variable, or else the first to read it.
 OpRef homeOf(const Dataflow& flow, VarId variable) {
@@ -26,19 +26,20 @@ OpRef homeOf(const Dataflow& flow, VarId variable) {
     return {};
 }
 
-/// The middle of a window of `room` on one axis. It holds the widest of the nested `spans` that fits, and moves in
-/// half windows where only the innermost does, so that most steps leave the picture where it is.
-double middleFor(const std::vector<std::pair<double, double>>& spans, double room, double whole) {
-    if (whole <= room)
-        return whole / 2;
+/// The middle of a window of `room` on one axis, given nested spans from the whole picture down to the cursor's op.
+/// The window holds the widest span that fits, and keeps inside the one around that. It moves by half its length at a
+/// time, so that most steps leave the picture where it is.
+double middleFor(const std::vector<std::pair<double, double>>& spans, double room) {
     const auto fits =
-        std::ranges::find_if(spans, [&](const auto& span) { return span.second - span.first <= room - 12; });
+        std::ranges::find_if(spans, [&](const auto& span) { return span.second - span.first <= room + 0.5; });
     const auto [low, high] = fits == spans.end() ? spans.back() : *fits;
-    const double slack = std::max(0.0, (room - (high - low)) / 2 - 24);
     const double middle = (low + high) / 2;
-    const double paged =
-        std::clamp(std::max(1.0, std::round(middle / (room / 2))) * room / 2, middle - slack, middle + slack);
-    return std::clamp(paged, room / 2, whole - room / 2);
+    if (fits == spans.begin() || fits == spans.end())
+        return middle;
+    const auto [from, to] = *(fits - 1);
+    const double slack = std::max(0.0, (room - (high - low)) / 2 - 32);
+    const double page = from + std::round((middle - from) / (room / 2)) * room / 2;
+    return std::clamp(std::clamp(page, middle - slack, middle + slack), from + room / 2, to - room / 2);
 }
 
 } // namespace
@@ -219,6 +220,7 @@ void GraphView::synchronise() {
             };
         return [this, ready = std::make_shared<const graph::Drawing>(std::move(*drawing))] {
             m_drawing = ready;
+            setMinimapScene(std::make_shared<const GraphScene>(ready, GraphMarks(), GraphScene::Framing::Bare));
             synchronise();
         };
     });
@@ -272,22 +274,26 @@ void GraphView::takeAim() {
 }
 
 void GraphView::aimAtCursor() {
-    const QSizeF whole = m_scene->size();
-    const double fitting = std::min({1.0, width() / whole.width(), height() / whole.height()});
-    const double scale =
-        m_chosenZoom.value_or(fitting >= kLeastWholeZoom || m_scene->cursorBox() == nullptr ? fitting : kReadingZoom);
+    std::vector<QRectF> nested = {QRectF({}, m_scene->size())};
+    if (const graph::Box* lit = m_scene->cursorBox())
+        for (const graph::NodeId node : m_drawing->nesting->pathTo(lit->node))
+            nested.push_back(m_scene->boundsOf(m_drawing->boxShowing(node)->rect).adjusted(-8, -8, 8, 8));
+    const auto fitting = [&](const QRectF& area) {
+        return std::min({1.0, width() / area.width(), height() / area.height()});
+    };
+    double scale = fitting(nested.front());
+    if (scale < kLeastWholeZoom && nested.size() > 1) {
+        const double ofGroup = fitting(nested[nested.size() - 2]);
+        scale = ofGroup >= kLeastWholeZoom ? std::min(ofGroup, kReadingZoom) : kReadingZoom;
+    }
+    scale = m_chosenZoom.value_or(scale);
     std::vector<std::pair<double, double>> across;
     std::vector<std::pair<double, double>> down;
-    if (const graph::Box* lit = m_scene->cursorBox())
-        for (const graph::NodeId node : m_drawing->nesting->pathTo(lit->node)) {
-            const QRectF bounds = m_scene->boundsOf(m_drawing->boxShowing(node)->rect);
-            across.emplace_back(bounds.left(), bounds.right());
-            down.emplace_back(bounds.top(), bounds.bottom());
-        }
-    if (across.empty())
-        across = down = {{0, 0}};
-    centreOn({middleFor(across, width() / scale, whole.width()), middleFor(down, height() / scale, whole.height())},
-             scale);
+    for (const QRectF& area : nested) {
+        across.emplace_back(area.left(), area.right());
+        down.emplace_back(area.top(), area.bottom());
+    }
+    centreOn({middleFor(across, width() / scale), middleFor(down, height() / scale)}, scale);
     m_aimedAtCursor = true;
 }
 

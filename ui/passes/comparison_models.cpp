@@ -47,6 +47,10 @@ int OpPairModel::rowOf(const SelectedOp& op) const {
     return found == m_rows.end() ? -1 : static_cast<int>(found - m_rows.begin());
 }
 
+bool OpPairModel::isBlank(int column) const {
+    return std::ranges::all_of(m_rows, [&](const OpPair* pair) { return textAt(*pair, column, " ").empty(); });
+}
+
 std::string OpPairModel::textAt(const OpPair& pair, int column, std::string_view separator) const {
     const Program& program = pair.after.valid() ? *m_stages->after : *m_stages->before;
     const Op& op = program.op(pair.after.valid() ? pair.after : pair.before);
@@ -69,7 +73,7 @@ std::string OpPairModel::textAt(const OpPair& pair, int column, std::string_view
         if (pair.difference == Difference::Moved)
             parts.insert(parts.begin(), fmt::format("moved from op {} to {}", pair.before.index, pair.after.index));
         if (pair.after.valid() && !op.reason.empty())
-            parts.push_back(op.reason);
+            parts.insert(parts.begin(), op.reason);
         return join(parts, separator);
     }
     default: {
@@ -88,7 +92,7 @@ QVariant OpPairModel::data(const QModelIndex& index, int role) const {
     const int column = index.column();
     switch (role) {
     case Qt::DisplayRole:
-        return qt(textAt(pair, column, "; "));
+        return qt(textAt(pair, column, " · "));
     case Qt::ToolTipRole: {
         const std::string text = textAt(pair, column, "\n");
         return text.empty() ? QVariant() : plainTooltip(qt(text));

@@ -30,6 +30,8 @@ public:
     SelectedOp opAt(const QModelIndex& index) const;
     /// -1 if the op is in neither program, or not listed.
     int rowOf(const SelectedOp& op) const;
+    /// Whether no row has anything in this column.
+    bool isBlank(int column) const;
 
     int rowCount(const QModelIndex& parent = {}) const override {
         return parent.isValid() ? 0 : static_cast<int>(m_rows.size());

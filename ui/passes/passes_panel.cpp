@@ -31,12 +31,12 @@ public:
         model->setParent(this);
         setModel(model);
         setShowGrid(false);
-        setWordWrap(false);
+
         setSelectionBehavior(SelectRows);
         setSelectionMode(SingleSelection);
         setTabKeyNavigation(false);
         verticalHeader()->hide();
-        verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 8);
+        verticalHeader()->setDefaultSectionSize(2 * fontMetrics().height() + 8);
         horizontalHeader()->setDefaultAlignment(Qt::AlignLeft | Qt::AlignVCenter);
         horizontalHeader()->setHighlightSections(false);
         horizontalHeader()->setMinimumSectionSize(22);
@@ -118,8 +118,8 @@ private:
         m_stages->setRootIsDecorated(false);
         m_stages->header()->setStretchLastSection(false);
         m_stages->header()->setSectionResizeMode(0, QHeaderView::Stretch);
-        m_stages->header()->setSectionResizeMode(1, QHeaderView::ResizeToContents);
-        m_stages->setFixedWidth(fontMetrics().horizontalAdvance("10. complete backward 1,000") + 24);
+        m_stages->setColumnWidth(1, fontMetrics().horizontalAdvance("100,000") + 8);
+        m_stages->setFixedWidth(fontMetrics().horizontalAdvance("10. complete backward 100,000") + 24);
         auto* side = new QVBoxLayout;
         side->addWidget(m_ranks);
         side->addWidget(m_stages);
@@ -143,8 +143,8 @@ private:
         tabs->addWidget(m_onlyDifferences);
 
         m_opTable->horizontalHeader()->setSectionResizeMode(OpPairModel::Sign, QHeaderView::Fixed);
-        m_opTable->horizontalHeader()->setSectionResizeMode(OpPairModel::Source, QHeaderView::ResizeToContents);
-        m_opTable->horizontalHeader()->setResizeContentsPrecision(50);
+        m_opTable->horizontalHeader()->setSectionResizeMode(OpPairModel::Source, QHeaderView::Interactive);
+        m_opTable->setColumnWidth(OpPairModel::Source, fontMetrics().horizontalAdvance("modeling.py:1000") + 12);
         m_opTable->setColumnWidth(OpPairModel::Sign, 22);
         for (QWidget* page : std::initializer_list<QWidget*>{m_opTable, m_tensorTable, m_graph})
             m_pages->addWidget(page);
@@ -257,7 +257,8 @@ private:
                                                  comparison.summary())));
         m_ops->show(m_compared, m_onlyDifferences->isChecked() && !alone);
         m_tensors->show(m_compared);
-        m_opTable->setColumnHidden(OpPairModel::Before, alone);
+        for (const int column : {OpPairModel::Before, OpPairModel::After, OpPairModel::Why, OpPairModel::Source})
+            m_opTable->setColumnHidden(column, (alone && column == OpPairModel::Before) || m_ops->isBlank(column));
         m_tabs->setTabText(TensorsPage,
                            comparison.variables.empty()
                                ? "Tensors"
@@ -283,7 +284,7 @@ private:
         if (!m_compared || !m_plan || m_tabs->currentIndex() != GraphPage)
             return;
         GraphMarks marks{.workspace = document().state().workspace};
-        marks.standpoint.subject.program = m_compared->after;
+        marks.standpoint.subject = {.program = m_compared->after, .source = m_plan->source};
         if (m_rank < std::ssize(m_plan->ranks))
             marks.standpoint.subject.groups = m_plan->ranks[m_rank].groups;
         for (const OpPair& pair : m_compared->comparison.ops)

@@ -28,7 +28,7 @@ QColor hueOf(const graph::Caption& caption, const Theme& theme) {
 }
 
 QColor fillOf(const QColor& hue, bool done, const Theme& theme) {
-    return theme.tint(hue, done ? 0.32 : 0.09);
+    return theme.tint(hue, theme.isDark ? (done ? 0.27 : 0.07) : (done ? 0.32 : 0.09));
 }
 
 QColor trafficInk(const Theme& theme) {
@@ -193,7 +193,7 @@ void GraphScene::paintBox(const Brush& brush, const graph::Box& box) const {
                 fillOf(hue, true, theme), {}, kRadius - 1);
 
     const QColor ink = byTime ? Theme::textOn(fill) : theme.text;
-    const QColor dimInk = byTime ? ink : tally.done > 0 ? withAlpha(theme.text, 190) : theme.dimText;
+    const QColor dimInk = byTime ? ink : tally.done > 0 ? withAlpha(theme.text, 205) : theme.dimText;
     brush.head(bounds, box, node.isGroup(), ink, dimInk);
     if (brush.zoom < kDetailZoom)
         return;

@@ -51,6 +51,11 @@ void SceneView::setScene(std::shared_ptr<const Scene> scene) {
         moveOrigin(m_origin);
 }
 
+void SceneView::setMinimapScene(std::shared_ptr<const Scene> scene) {
+    m_minimapScene = std::move(scene);
+    m_minimapOf = {};
+}
+
 void SceneView::setEmptyText(const QString& text) {
     m_emptyText = text;
     update();
@@ -155,7 +160,7 @@ void SceneView::paintMinimap(QPainter& painter) {
         const double scale = 2 * std::min(bounds.width() / whole.width(), bounds.height() / whole.height());
         const double ratio = devicePixelRatioF();
         m_minimap = QPixmap::fromImage(
-            renderScene(*m_scene, {{}, whole}, theme, scale * ratio)
+            renderScene(m_minimapScene ? *m_minimapScene : *m_scene, {{}, whole}, theme, scale * ratio)
                 .scaled((bounds.size() * ratio).toSize(), Qt::IgnoreAspectRatio, Qt::SmoothTransformation));
         m_minimap.setDevicePixelRatio(ratio);
     }

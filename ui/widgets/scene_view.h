@@ -17,6 +17,8 @@ public:
     /// Keeps the zoom and position, unless the user has not moved them since `fit`. Call `update` after changing a
     /// scene in place.
     void setScene(std::shared_ptr<const Scene> scene);
+    /// The minimap is painted once for a scene's size. A scene that changes with the cursor gives it one that does not.
+    void setMinimapScene(std::shared_ptr<const Scene> scene);
     /// What to say while there is no scene: "Select a tensor to see its shards".
     void setEmptyText(const QString& text);
     /// Shows all of the scene, at 100% at most, and does so again on each resize until the user zooms or pans.
@@ -71,6 +73,7 @@ private:
     bool m_fitted = true;
     Drag m_drag = Drag::None;
     QPointF m_dragFrom;
+    std::shared_ptr<const Scene> m_minimapScene;
     QPixmap m_minimap;
     QSizeF m_minimapOf;
 };
