@@ -28,7 +28,8 @@ Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cu
     Standpoint standpoint;
     const Recording* recording = workspace.recording.get();
     const bool ran = recording != nullptr && process >= 0 && process < std::ssize(recording->processes);
-    if (const RankSpec* spec = specOf(workspace, ran ? recording->processes[process].rank : process)) {
+    const RankSpec* spec = specOf(workspace, ran ? recording->processes[process].rank : process);
+    if (spec != nullptr) {
         standpoint.subject = {.program = spec->main, .groups = spec->groups};
         standpoint.subject.ranks =
             static_cast<int>(workspace.job ? workspace.job->ranks.size() : workspace.plan->ranks.size());
@@ -54,7 +55,7 @@ Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cu
     if (const std::optional<Span> span = activityAt(*recording, process, cursor).span) {
         const Site& site = recording->sites[span->site];
         if (const ProgramPtr program = programAt(*recording, site.program); program && program->has(site.op)) {
-            standpoint.inStartup = program != standpoint.subject.program && standpoint.step < 0;
+            standpoint.inStartup = spec != nullptr && program == spec->startup;
             standpoint.subject.program = program;
             standpoint.op = site.op;
             standpoint.stuck = span->open;

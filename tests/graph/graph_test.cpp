@@ -1,7 +1,8 @@
+#include "tests/support/test.h"
+
 #include "graph/drawing.h"
 #include "io/program_reader.h"
 #include "tests/graph/programs.h"
-#include "tests/support/test.h"
 
 #include <algorithm>
 #include <random>
@@ -208,8 +209,8 @@ private slots:
         maker.add("relu", {"y"}, {"z"});
         const Nesting nesting(maker.done());
         const std::string dot = dotOf({.program = nesting.ops().programPtr()}, nesting, {});
-        VERIFY_CONTAINS(dot, R"(n1 [label="a\"]; evil [\\N&amp;lt; ")");
-        VERIFY_CONTAINS(dot, R"(n1 -> n2 [label="y [4, 8]"];)");
+        VERIFY_CONTAINS(dot, "n1 [label=\"a\\\"]; evil [\\\\N&amp;lt; \"");
+        VERIFY_CONTAINS(dot, "n1 -> n2 [label=\"y [4, 8]\"];");
     }
 };
 

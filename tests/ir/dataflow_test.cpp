@@ -1,7 +1,8 @@
+#include "tests/support/test.h"
+
 #include "ir/compare.h"
 #include "ir/dataflow.h"
 #include "tests/graph/programs.h"
-#include "tests/support/test.h"
 
 #include <random>
 

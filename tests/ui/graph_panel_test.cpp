@@ -141,7 +141,7 @@ private slots:
             pictures.push_back(window.picture({}, &panel));
             step(Direction::Forwards);
             const graph::Box* lit = view.scene()->cursorBox();
-            QVERIFY(!view.scene()->drawing().nesting->operator[](lit->node).isGroup());
+            QVERIFY(!(*view.scene()->drawing().nesting)[lit->node].isGroup());
             QVERIFY(view.visibleArea().contains(view.scene()->boundsOf(lit->rect)));
             QVERIFY(view.zoom() > 0.65);
             QVERIFY(window.picture({}, &panel) != pictures.back());
@@ -156,6 +156,7 @@ private slots:
         Window window;
         window.show(m_gpt);
         GraphView& view = viewOf(window);
+        window.document().setCursor(m_gpt->recording->end);
         QTest::keyClick(&window.find<QComboBox>("Rank", &window.panel("graph")), Qt::Key_End);
         window.waitUntilIdle();
         QCOMPARE(view.scene()->drawing().subject.program, m_gpt->job->ranks[7].main);
