@@ -1,4 +1,5 @@
 #include "app/command.h"
+#include "app/trace_json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/npz.h"
@@ -202,10 +203,10 @@ public:
     std::string name() const override { return "info"; }
     std::string summary() const override { return "Say what a file or folder is, with its counts"; }
     std::vector<Option> options() override {
-        return {{"path", "A program, a scenario, an .npz file or a folder", &m_path, true}};
+        return {{"path", "A program, a scenario, a trace, an .npz file or a folder", &m_path, true}};
     }
 
-    Result<Report> run(Progress& /*progress*/) override {
+    Result<Report> run(Progress& progress) override {
         std::error_code ignored;
         const bool folder = fs::is_directory(m_path, ignored);
         const FileKind kind = folder ? FileKind::Unknown : SS_TRY(recognise(m_path));
@@ -220,6 +221,8 @@ public:
             SS_TRY(describeScenario(m_path, report));
         else if (kind == FileKind::Values)
             SS_TRY(describeValues(m_path, report));
+        else if (kind == FileKind::Trace)
+            SS_TRY(describeTrace(m_path, report, progress));
         else if (kind == FileKind::Unknown)
             return fail(Location{m_path}, "its content is not that of a program, a scenario or any other file that "
                                           "Shardscope reads");

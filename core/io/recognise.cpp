@@ -101,6 +101,10 @@ Result<FileKind> recognise(const std::filesystem::path& file) {
     for (const Recogniser& recogniser : kRecognisers)
         if (recogniser.matches(head))
             return recogniser.kind;
+    if (bytes.starts_with("PK\x03\x04"))
+        for (const TraceFile& member : SS_TRY(listTraceFiles({&file, 1})))
+            if (traceFormatOf(member).value_or(nullptr) != nullptr)
+                return FileKind::Trace;
     return FileKind::Unknown;
 }
 

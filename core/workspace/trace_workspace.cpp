@@ -1,6 +1,8 @@
 #include "workspace/trace_workspace.h"
 
+#include "io/program_reader.h"
 #include "io/recognise.h"
+#include "workspace/trace_report.h"
 
 #include <algorithm>
 
@@ -33,6 +35,53 @@ Result<Sorted> sortFiles(const std::vector<fs::path>& paths, int depth, Progress
             sorted.strangers.push_back(file);
     }
     return sorted;
+}
+
+/// A rank's program is the one that has its number in its name. Otherwise the largest stands for all, since the others
+/// are startups.
+std::optional<OpLinks> linkPrograms(Recording& recording, const std::vector<fs::path>& files) {
+    std::map<Rank, ProgramPtr> programs;
+    for (const fs::path& file : files) {
+        Result<Program> program = readProgram(file);
+        const Rank rank = TraceFile{file}.rankInName().value_or(-1);
+        if (program && (!programs.contains(rank) || program->opCount() > programs[rank]->opCount()))
+            programs[rank] = std::make_shared<const Program>(std::move(*program));
+    }
+    if (programs.empty())
+        return std::nullopt;
+    OpLinks all;
+    for (const auto& [rank, program] : programs) {
+        std::vector<ProcessId> processes;
+        for (const Process& process : recording.processes)
+            if (!process.lanes.empty() &&
+                (programs.contains(process.rank) ? process.rank : programs.begin()->first) == rank)
+                processes.push_back(process.rank);
+        const OpLinks links = linkOps(recording, processes, program);
+        all = {all.certain + links.certain, all.guessed + links.guessed, all.unlinked + links.unlinked};
+    }
+    return all;
+}
+
+Result<void> openEventFormats(const Sorted& sorted, const OpenOptions& options, Workspace& workspace,
+                              Progress& progress) {
+    std::vector<KnownTraceFile> files;
+    for (const auto& [file, format] : sorted.traces)
+        if (format->read != nullptr)
+            files.push_back({file, format});
+    if (files.empty())
+        return {};
+    auto [recording, facts] = SS_TRY(importTraces(files, {options.clockOffsets, options.previewBytes}, progress));
+    for (const TraceFile& file : sorted.strangers)
+        facts.files.push_back(
+            {.file = file, .format = "unknown", .leftOut = "it is empty, or no trace that Shardscope reads"});
+    if (!facts.rankRule.empty())
+        workspace.assumed.push_back({"ranks", "numbered", facts.rankRule});
+    TraceReport report = SS_TRY(analyseRecording(recording, std::move(facts), progress));
+    report.links = linkPrograms(recording, sorted.programs);
+    workspace.findings = traceFindings(recording, report);
+    workspace.recording = std::make_shared<const Recording>(std::move(recording));
+    workspace.trace = std::make_shared<const TraceReport>(std::move(report));
+    return {};
 }
 
 Result<void> openJobFormats(const Sorted& sorted, const OpenOptions& options, Workspace& workspace,
@@ -78,6 +127,7 @@ Result<WorkspacePtr> openTraces(const std::vector<fs::path>& paths, const OpenOp
         return nullptr;
 
     Workspace workspace{.paths = paths, .title = titleOf(paths)};
+    SS_TRY(openEventFormats(*sorted, options, workspace, progress));
     SS_TRY(openJobFormats(*sorted, options, workspace, progress));
     sortBySeverity(workspace.findings);
     return std::make_shared<const Workspace>(std::move(workspace));

@@ -1,0 +1,150 @@
+#include "app/trace_json.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "io/csv.h"
+#include "io/files.h"
+#include "io/recognise.h"
+#include "workspace/trace_tables.h"
+#include "workspace/trace_workspace.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// "3=-120.5,4=80", in microseconds.
+Result<std::map<Rank, Nanos>> parseOffsets(std::string_view text) {
+    std::map<Rank, Nanos> offsets;
+    for (const std::string_view entry : text.empty() ? std::vector<std::string_view>() : split(text, ',')) {
+        const std::vector<std::string_view> parts = split(entry, '=');
+        const auto rank = parseInteger(parts.front());
+        const auto offset = parts.size() == 2 ? parseScaled(trimmed(parts.back()), 3) : std::nullopt;
+        if (!rank || *rank < 0 || *rank > INT32_MAX || !offset)
+            return fail("--offset takes a rank and microseconds, as in 3=-120.5, and not '{}'", entry);
+        offsets[static_cast<Rank>(*rank)] = *offset;
+    }
+    return offsets;
+}
+
+std::string tableText(TraceTable table, std::size_t mostRows, std::string_view name) {
+    constexpr std::size_t kLongestName = 60;
+    const std::size_t more = table.rows.size() - std::min(table.rows.size(), mostRows);
+    table.rows.resize(table.rows.size() - more);
+    TextTable text = asTextTable(table, false);
+    for (std::vector<std::string>& row : text.rows) {
+        if (row.front().size() <= kLongestName)
+            continue;
+        std::size_t cut = kLongestName;
+        while (cut > 0 && (row.front()[cut] & 0xc0) == 0x80)
+            --cut;
+        row.front() = row.front().substr(0, cut) + "…";
+    }
+    return formatTable(text, "  ") +
+           (more > 0 ? fmt::format("  and {} more: --table {}\n", formatCount(static_cast<std::int64_t>(more)), name)
+                     : "");
+}
+
+std::string overview(const Workspace& workspace, const TraceReport& report) {
+    const Recording& recording = *workspace.recording;
+    const auto missing = std::ssize(missingRanks(recording));
+    std::string text =
+        fmt::format("{}: {}{}, {} over {} ({})\n", workspace.title,
+                    missing > 0 ? formatCount(std::ssize(recording.processes) - missing) + " of " : "",
+                    formatCount(std::ssize(recording.processes), "rank"), formatCount(std::ssize(report.steps), "step"),
+                    formatTime(recording.end), recording.measured ? "measured" : "simulated");
+    if (!workspace.culprits.empty())
+        text += fmt::format("culprits: {}\n", describeRanks(workspace.culprits));
+    for (const Assumed& assumed : workspace.assumed)
+        text += assumed.text + "\n";
+    constexpr std::pair<TraceTableKind, std::size_t> kShown[] = {
+        {TraceTableKind::Ranks, 16}, {TraceTableKind::Ops, 8}, {TraceTableKind::WhatIf, 6}};
+    for (const auto& [kind, rows] : kShown) {
+        TraceTable table = traceTable(kind, recording, report);
+        std::erase_if(table.rows, [&](const TraceRow& row) {
+            return row.process >= 0 && recording.processes[row.process].lanes.empty();
+        });
+        if (!table.rows.empty())
+            text += "\n" + tableText(std::move(table), rows, traceTableNames()[static_cast<std::size_t>(kind)]);
+    }
+    return text;
+}
+
+class TraceCommand : public Command {
+public:
+    std::string name() const override { return "trace"; }
+    std::string summary() const override { return "Analyse recorded traces, dumps or logs as one job"; }
+    std::vector<Option> options() override {
+        return {
+            {"paths", "Files, folders or zip archives; or a scenario, to analyse its simulation", &m_paths, true},
+            {"--table", "Print this table in full", &m_table, false, traceTableNames()},
+            {"--csv", "Write that table, or else the ranks', to this file", &m_csv},
+            {"--offset", "Set ranks' clock offsets in microseconds, as in 3=-120.5,4=80", &m_offsets},
+        };
+    }
+
+    Result<Report> run(Progress& progress) override {
+        const WorkspacePtr workspace = SS_TRY(open(progress));
+        Report report{.findings = workspace->findings};
+        if (workspace->recording)
+            SS_TRY(describe(*workspace, report, progress));
+        if (!workspace->culprits.empty())
+            report.json["culprits"] = workspace->culprits;
+        for (const Assumed& assumed : workspace->assumed)
+            report.json["assumed"].push_back({{"key", assumed.key}, {"value", assumed.value}, {"text", assumed.text}});
+        return report;
+    }
+
+private:
+    Result<WorkspacePtr> open(Progress& progress) const {
+        const std::vector<fs::path> paths(m_paths.begin(), m_paths.end());
+        const OpenOptions options{.clockOffsets = SS_TRY(parseOffsets(m_offsets))};
+        Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
+        if (workspace || workspace.error().cancelled())
+            return workspace;
+        // What is wrong with it as a program is of no use to someone who meant a trace.
+        for (const TraceFile& file : SS_TRY(listTraceFiles(paths)))
+            if (!file.member.empty() ? traceFormatOf(file).value_or(nullptr) != nullptr
+                : file.named         ? recognise(file.path) != FileKind::Unknown
+                                     : recognise(file.path).value_or(FileKind::Unknown) != FileKind::Unknown)
+                return workspace;
+        return fail(Location{m_paths.front()}, "there is no trace, dump or log here in a format that Shardscope reads");
+    }
+
+    Result<void> describe(const Workspace& workspace, Report& report, Progress& progress) const {
+        const Recording& recording = *workspace.recording;
+        std::shared_ptr<const TraceReport> trace = workspace.trace;
+        if (!trace) {
+            trace = std::make_shared<const TraceReport>(SS_TRY(analyseRecording(recording, {}, progress)));
+            if (trace->stragglers.finding && firstError(report.findings) == nullptr)
+                report.findings.push_back(*trace->stragglers.finding);
+            sortBySeverity(report.findings);
+        }
+        report.json = traceJson(recording, *trace);
+        report.text = overview(workspace, *trace);
+        if (m_table.empty() && m_csv.empty())
+            return {};
+        const std::vector<std::string> names = traceTableNames();
+        const auto kind =
+            static_cast<TraceTableKind>(m_table.empty() ? 0 : std::ranges::find(names, m_table) - names.begin());
+        const TraceTable table = traceTable(kind, recording, *trace);
+        if (!m_csv.empty())
+            return writeFile(m_csv, encodeCsv(asTextTable(table, true)));
+        report.text = table.rows.empty() ? table.whenEmpty + "\n" : tableText(table, table.rows.size(), m_table);
+        return {};
+    }
+
+    std::vector<std::string> m_paths;
+    std::string m_table;
+    std::string m_csv;
+    std::string m_offsets;
+};
+
+} // namespace
+
+std::unique_ptr<Command> makeTraceCommand() {
+    return std::make_unique<TraceCommand>();
+}
+
+} // namespace shardscope
