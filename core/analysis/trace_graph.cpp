@@ -34,6 +34,8 @@ public:
         addMessages();
         for (std::uint32_t id = 0; id < m_nodes.size(); ++id)
             addFollowed(id);
+        for (const Meeting& meeting : m_graph.meetings)
+            exposeHiddenWait(meeting);
         m_graph.order.resize(m_nodes.size());
         std::iota(m_graph.order.begin(), m_graph.order.end(), 0);
         std::ranges::stable_sort(m_graph.order, {}, [this](std::uint32_t id) { return m_nodes[id].begins; });
@@ -167,6 +169,21 @@ private:
         }
         node.endFollowed = static_cast<std::uint32_t>(m_graph.follows.size());
         node.delay = node.span.start - ready;
+    }
+
+    /// Some profilers start a transfer's span only when all members are there. Members that were ready far apart and
+    /// yet start together were waiting for each other, and that is no delay of their own.
+    void exposeHiddenWait(const Meeting& meeting) {
+        Moment firstReady = kNever;
+        Moment lastReady = 0;
+        for (const std::uint32_t id : meeting.members) {
+            firstReady = std::min(firstReady, m_nodes[id].span.start - m_nodes[id].delay);
+            lastReady = std::max(lastReady, m_nodes[id].span.start - m_nodes[id].delay);
+        }
+        const WorkNode& first = m_nodes[meeting.members.front()];
+        if (first.begins - first.span.start < (lastReady - firstReady) / 10)
+            for (const std::uint32_t id : meeting.members)
+                m_nodes[id].delay = first.begins - lastReady;
     }
 
     const Recording& m_recording;

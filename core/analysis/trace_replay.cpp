@@ -97,6 +97,14 @@ Replay::Replay(const Recording& recording)
         m_typical.push_back(
             {type.isTransfer ? lowerMedian(type.lengths) : static_cast<Nanos>(mean), lowerMedian(type.delays)});
     }
+    if (pipeline)
+        m_pipelineDelay = stepTime({}, Delays::Kept) - stepTime({}, Delays::Dropped);
+}
+
+/// A pipeline's trace may leave its transfers out. Its delays then hide waits, which would not stay as they were.
+Nanos Replay::stepIfTypical(std::span<const ProcessId> processes) const {
+    const Nanos kept = stepTime(processes, Delays::Kept);
+    return m_pipelineDelay ? std::min(kept, stepTime(processes, Delays::Dropped) + *m_pipelineDelay) : kept;
 }
 
 Nanos Replay::stepTime(std::span<const ProcessId> typical, Delays delays) const {
@@ -173,7 +181,7 @@ const Suspect* WhatIf::worst(Suspect::Kind kind) const {
 
 WhatIf whatIf(const Recording& recording, const Replay& replay, std::span<const ProcessId> likely) {
     // About a second of replaying.
-    constexpr std::size_t kMostVisits = 30'000'000;
+    constexpr std::size_t kMostVisits = 20'000'000;
     std::vector<ProcessId> all(recording.processes.size());
     std::iota(all.begin(), all.end(), 0);
     WhatIf result{.recorded = replay.stepTime({}, Delays::Kept),
@@ -186,7 +194,7 @@ WhatIf whatIf(const Recording& recording, const Replay& replay, std::span<const 
         std::ranges::set_difference(all, suspect.processes, std::back_inserter(others));
         suspect.slowdown = static_cast<double>(replay.stepTime(others, Delays::Dropped)) /
                            static_cast<double>(std::max<Nanos>(result.ideal, 1));
-        suspect.stepIfTypical = replay.stepTime(suspect.processes, Delays::Kept);
+        suspect.stepIfTypical = replay.stepIfTypical(suspect.processes);
     }
     std::ranges::stable_sort(result.suspects, {}, [](const Suspect& suspect) {
         return std::tuple(suspect.kind == Suspect::Kind::Rank, suspect.kind, suspect.number);

@@ -26,6 +26,8 @@ public:
     /// The mean step time if the `typical` processes took the job's mean for each type of op, and its median for each
     /// type of transfer and delay. With none typical and delays kept, it is the recorded time.
     Nanos stepTime(std::span<const ProcessId> typical, Delays delays) const;
+    /// The recorded step time, less what it saves to make these processes typical.
+    Nanos stepIfTypical(std::span<const ProcessId> processes) const;
     /// The op in which these processes spend the most beyond what is typical, if there is one.
     std::optional<Excess> largestExcess(const Recording& recording, std::span<const ProcessId> processes) const;
 
@@ -41,6 +43,8 @@ private:
     std::vector<Typical> m_typical;
     std::size_t m_processCount = 0;
     std::size_t m_nodeCount = 0;
+    /// In a pipeline: what the delays add to a step.
+    std::optional<Nanos> m_pipelineDelay;
 };
 
 /// Ranks that may be slow together.

@@ -178,7 +178,7 @@ private:
                 suspect.slowdown - 1 >= (figures.worst(Suspect::Kind::Rank)->slowdown - 1) / 2)
                 slow.push_back(suspect.processes.front());
         if (!slow.empty())
-            accuse(Pattern::InTurns, slow);
+            accuse(slow.size() == 1 ? Pattern::Always : Pattern::InTurns, slow);
     }
 
     std::string replayed() const {
@@ -257,9 +257,9 @@ private:
         if (m_result.inferred)
             finding.evidence.emplace_back("The trace has no communication spans. Ranks can only leave the backward "
                                           "pass together, so the wait is inferred from when each begins it.");
-        finding.evidence.push_back(fmt::format(
-            "With {} made typical, a step would take {} instead of {}.", m_result.subject,
-            formatTime(m_replay.stepTime(m_result.processes, Delays::Kept)), formatTime(m_result.whatIf->recorded)));
+        finding.evidence.push_back(fmt::format("With {} made typical, a step would take {} instead of {}.",
+                                               m_result.subject, formatTime(m_replay.stepIfTypical(m_result.processes)),
+                                               formatTime(m_result.whatIf->recorded)));
         if (pipeline) {
             finding.evidence.push_back(replayed());
         } else {

@@ -81,6 +81,8 @@ void addFileFindings(const TraceFacts& facts, std::vector<Finding>& findings) {
     std::int64_t skipped = 0, repaired = 0;
     for (const ImportedFile& file : facts.files) {
         const std::string name = file.file.name();
+        if (file.isCopy)
+            continue;
         if (!file.leftOut.empty()) {
             leftNames.push_back(name);
             leftOut.evidence.push_back(fmt::format("{}: {}.", name, file.leftOut));
@@ -214,8 +216,11 @@ Result<TraceReport> analyseRecording(const Recording& recording, TraceFacts fact
     for (const ImportedFile& file : report.facts.files) {
         if (file.ranks.size() == 1) {
             RankReport& rank = report.ranks[file.ranks.front()];
+            // The profiler's own peak counts where there is one.
+            if (file.counts.memoryEvents > 0)
+                rank.peakMemory =
+                    std::max(rank.memoryEvents > 0 ? rank.peakMemory : kUnknownBytes, file.counts.peakAllocated);
             rank.memoryEvents += file.counts.memoryEvents;
-            rank.peakMemory = std::max(rank.peakMemory, file.counts.peakAllocated);
         }
     }
     progress.begin("Replaying the steps");

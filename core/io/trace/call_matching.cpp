@@ -124,7 +124,7 @@ std::int64_t matchCalls(Draft& draft, std::span<const RankClock> clocks) {
         }
         auto inOrder = matchInOrder(channel);
         for (Members& members : inOrder ? std::move(*inOrder) : matchByEnds(channel)) {
-            alone += members.size() == 1 && channel.spans.size() > 1 ? 1 : 0;
+            alone += members.size() == 1 && channel.spans.size() > 1 && !isPointToPoint(members.front()->kind) ? 1 : 0;
             if (members.size() > 1 || !channel.members.empty())
                 matches.push_back({members, &channel, callOf(recording, members)});
         }

@@ -96,7 +96,7 @@ void EventLog::addSample(std::string_view counter, bool isBytes, Nanos time, dou
 
 void EventLog::addMemory(std::string_view place, Nanos time, Bytes allocated, Bytes peak) {
     ++counts.memoryEvents;
-    counts.peakAllocated = std::max({counts.peakAllocated, allocated, peak});
+    counts.peakAllocated = std::max(counts.peakAllocated, peak >= 0 ? peak : allocated);
     if (place.starts_with("Place(") && place.ends_with(')'))
         place = place.substr(6, place.size() - 7);
     if (allocated >= 0)

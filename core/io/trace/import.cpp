@@ -59,6 +59,7 @@ Result<std::vector<EventLog>> readAll(std::span<const KnownTraceFile> files, con
         ImportedFile& imported = facts.files.emplace_back(ImportedFile{known.file, std::string(known.format->name)});
         if (const KnownTraceFile* kept = byStem[stemOf(known.file)]; kept != &known && !known.file.named) {
             imported.leftOut = fmt::format("{} is the same trace", kept->file.name());
+            imported.isCopy = true;
             continue;
         }
         progress.begin(files.size() == 1

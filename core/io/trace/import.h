@@ -22,6 +22,8 @@ struct ImportedFile {
     EventCounts counts;
     /// Why nothing of it is shown, or "".
     std::string leftOut;
+    /// It is another export of a file that is shown.
+    bool isCopy = false;
 };
 
 struct RankClock {
@@ -54,7 +56,7 @@ struct TraceFacts {
     std::int64_t groupCount = 0;
     /// How ranks were given to files that state none, as a sentence; else "".
     std::string rankRule;
-    /// Spans of communication for which no other member was found.
+    /// Spans of collectives for which no other member was found.
     std::int64_t unmatched = 0;
     /// Only the start of the files was read.
     bool preview = false;

@@ -45,7 +45,9 @@ public:
     explicit JobLogReader(EventLog& log) : m_log(log) {}
 
     void read(std::string_view line) {
-        if (const auto first = countAfter(line, kStartMark)) {
+        // That line is repeated at each step.
+        if (const auto first = countAfter(line, kStartMark); first && first != m_firstStep) {
+            m_firstStep = first;
             m_step = *first - 1;
             m_firstType.clear();
         }
@@ -72,6 +74,7 @@ public:
 private:
     EventLog& m_log;
     std::string m_firstType;
+    std::optional<int> m_firstStep;
     int m_step = -1;
 };
 

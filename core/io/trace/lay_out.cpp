@@ -228,10 +228,10 @@ private:
                 channel.members = group.ranks;
             return channel;
         }
-        if (!namesLayout)
-            return m_draft.channels[std::string(kind)];
-        // Megatron's own timers name no group, but the name and the rank's seat decide it.
         const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
+        if (!namesLayout)
+            return m_draft.channels[fmt::format("{} {}", kind, has("backward"))];
+        // Megatron's own timers name no group, but the name and the rank's seat decide it.
         std::string key;
         if (isPointToPoint(span.kind)) {
             const int back = span.kind == CommKind::Send ? 0 : has("backward") ? m_stages - 1 : 1;

@@ -36,8 +36,7 @@ Seat seatOf(const EventLog& log, EventThread& thread) {
     const std::string process = processName(log, thread);
     const std::string name = threadName(log, thread);
     const RawEvent& first = thread.events.front();
-    const bool runsJobs = partOf(log.labels[first.label]) &&
-                          std::islower(static_cast<unsigned char>(log.labels[first.label].name[0])) != 0;
+
     if (process.starts_with("/device:") && process.find("CPU") == std::string::npos)
         thread.onDevice = name.starts_with("Stream") || name.empty();
     if (log.rank)
@@ -53,7 +52,8 @@ Seat seatOf(const EventLog& log, EventThread& thread) {
         return {log.notes[first.note].stage, 0, 0, -1};
     }
     // Paddle's converter of job logs has a thread for each device.
-    if (const int device = numberAfter(thread.tid, "GPU"); runsJobs && device >= 0) {
+    if (const int device = numberAfter(name.empty() ? thread.tid : name, "GPU");
+        device >= 0 && partOf(log.labels[first.label])) {
         thread.onDevice = true;
         return {-1, -1, -1, device};
     }
