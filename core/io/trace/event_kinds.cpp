@@ -40,9 +40,11 @@ SpanKind kindOf(const EventLabel& label, bool onDevice) {
         return SpanKind::Communication;
     if (category == "wait")
         return SpanKind::Wait;
+    if (category == "memory")
+        return SpanKind::Memory;
     if (!onDevice && !category.empty() && !name.starts_with(category))
         return SpanKind::Annotation;
-    if (isAny(category, {"Forward", "Backward", "Optimization", "Dataloader", "ProfileStep"}))
+    if (isAny(category, {"Forward", "Backward", "Optimization", "Dataloader", "ProfileStep", "step"}))
         return SpanKind::Annotation;
     // What is left has only its name to go by: Horovod, BytePS, TensorFlow and pipeline schedules.
     if (name.starts_with("NEGOTIATE_") || name.starts_with("WAIT") || name.starts_with("QUEUE"))
@@ -98,9 +100,11 @@ Site siteOf(const EventLabel& label, bool onDevice) {
 
 std::optional<int> stepNumberOf(const EventLabel& label) {
     const bool isStep = label.name.starts_with("ProfileStep#") || label.name.starts_with("ProfilerStep#");
-    if (!isStep || label.category.starts_with("gpu_"))
+    const bool isJobStep = label.category == "step" && label.name.starts_with("step");
+    if ((!isStep && !isJobStep) || label.category.starts_with("gpu_"))
         return std::nullopt;
-    const auto number = parseInteger(std::string_view(label.name).substr(label.name.find('#') + 1));
+    const auto number =
+        parseInteger(std::string_view(label.name).substr(isStep ? label.name.find('#') + 1 : label.category.size()));
     return number && *number >= 0 && *number < INT32_MAX ? std::optional(static_cast<int>(*number)) : std::nullopt;
 }
 

@@ -14,7 +14,7 @@ int numberAfter(std::string_view text, std::string_view mark) {
     const std::size_t at = text.find(mark);
     if (at == std::string_view::npos)
         return -1;
-    text.remove_prefix(std::min(text.find_first_not_of(" [", at + mark.size()), text.size()));
+    text.remove_prefix(std::min(text.find_first_not_of(" :[", at + mark.size()), text.size()));
     text = text.substr(0, text.find_first_not_of("0123456789"));
     return text.size() > kMostDigits ? -1 : static_cast<int>(parseInteger(text).value_or(-1));
 }
