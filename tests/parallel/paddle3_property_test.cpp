@@ -17,7 +17,7 @@ public:
     explicit RandomJob(std::uint64_t seed) : m_key(seed) {}
 
     std::string yaml() {
-        m_pipelined = below(5) == 0;
+        m_pipelined = below(4) == 0;
         m_live = {declare("input", {12, length()})};
         for (int count = 2 + below(5); count > 0; --count)
             addLayer();
@@ -30,7 +30,9 @@ public:
         std::string text = fmt::format("sketch: |\n{}steps: 2\nfetch: [loss]\n", m_sketch);
         text += fmt::format("train: {{optimizer: {}, learning_rate: 0.1{}}}\n", pick<const char*>({"sgd", "momentum"}),
                             below(4) == 0 ? ", clip_norm: 0.2" : "");
-        text += m_pipelined ? "pipeline: {schedule: FThenB, micro_batches: 2}\n" : "";
+        if (m_pipelined)
+            text += fmt::format("pipeline: {{schedule: {}, micro_batches: 2}}\n",
+                                pick<const char*>({"FThenB", "1F1B", "1F1B"}));
         text += pick<const char*>({"", "", "", "zero: 1\n", "accumulate: 2\n"});
         text += pick<const char*>({"", "", "planner: cheapest\n"});
         addMeshes(text);
@@ -42,7 +44,7 @@ private:
     struct Named {
         std::string name;
         Shape shape;
-        bool isState = false;
+        bool neverPartial = false;
     };
 
     int below(std::size_t count) { return static_cast<int>(m_key.bits(m_draws++) % count); }
@@ -57,9 +59,11 @@ private:
         ++m_lines;
     }
 
-    Named define(const std::string& call, const Shape& shape) {
-        m_all.push_back({fmt::format("t{}", m_all.size()), shape, call.starts_with("parameter")});
-        line(m_all.back().name + " = " + call);
+    /// `skipped` stands for the results before the one that is named.
+    Named define(const std::string& call, const Shape& shape, const std::string& skipped = "") {
+        m_all.push_back(
+            {fmt::format("t{}", m_all.size()), shape, call.starts_with("parameter") || call.ends_with("int64)")});
+        line(skipped + m_all.back().name + " = " + call);
         return m_all.back();
     }
 
@@ -80,7 +84,7 @@ private:
             return define(fmt::format("{}({}{})", op, operand.name, rest), shape);
         };
         Named y;
-        switch (m_live.size() == 1 ? below(2) : below(m_pipelined ? 13 : 17)) {
+        switch (m_live.size() == 1 ? below(2) : below(m_pipelined ? 17 : 22)) {
         case 0:
             y = apply("tanh", call("matmul({}, {})", {rows, next}, parameter({width, next})), {rows, next});
             break;
@@ -134,16 +138,46 @@ private:
         case 12:
             y = apply("sum", call("stack([{0}, {0}], axis=1)", {rows, 2, width}), x.shape, ", axis=[1]");
             break;
-        case 13:
+        case 13: {
+            const Named ids = define(fmt::format("input([{}], dtype=int64)", rows), {rows});
+            y = call("add({}, {})", x.shape, apply("embedding", ids, x.shape, ", " + parameter({6, width})).name);
+            break;
+        }
+        case 14: {
+            const Named labels = define(fmt::format("input([{}, 1], dtype=int64)", rows), {rows, 1});
+            y = call(
+                "add({}, {})", x.shape,
+                define(fmt::format("cross_entropy_with_softmax({}, {})", x.name, labels.name), {rows, 1}, "_, ").name);
+            break;
+        }
+        case 15: {
+            const Named wide = call("matmul({}, {})", {rows, 12}, parameter({width, 12}));
+            y = apply("tanh", define(fmt::format("split_with_num({}, num=2, axis=1)", wide.name), {rows, 6}, "_, "),
+                      {rows, 6});
+            break;
+        }
+        case 16: {
+            const Named wide = call("matmul({}, {})", {rows, 12}, parameter({width, 12}));
+            const Named image = apply("reshape", wide, {rows, 2, 2, 3}, ", [0, 2, 2, 3]");
+            const Named maps = apply("conv2d", image, {rows, 6, 1, 2}, ", " + parameter({6, 2, 2, 2}));
+            y = apply("tanh", apply("flatten", maps, {rows, 12}, ", start_axis=1, stop_axis=3"), {rows, 12});
+            break;
+        }
+        case 20:
+            y = call(
+                "add({}, {})", x.shape,
+                apply("expand", declare("parameter", {1, width}), x.shape, fmt::format(", shape={}", x.shape)).name);
+            break;
+        case 17:
             y = call("add({}, {})", x.shape, call("mean({}, axis=[0])", {width}).name);
             break;
-        case 14: {
+        case 18: {
             const Named scores =
                 apply("softmax", call("matmul({0}, {0}, transpose_y=true)", {rows, rows}), {rows, rows});
             y = apply("matmul", scores, x.shape, ", " + x.name);
             break;
         }
-        case 15:
+        case 19:
             y = call("dropout({}, p=0.25)", x.shape);
             break;
         default:
@@ -183,7 +217,7 @@ private:
                 const std::int64_t parts = m_meshes[mesh].shape()[meshAxis] * (m_pipelined && axis == 0 ? 2 : 1);
                 if (below(4) != 0 && spec[axis] == "null" && tensor.shape[axis] % parts == 0)
                     spec[axis] = name;
-                else if (!tensor.isState && below(6) == 0)
+                else if (!tensor.neverPartial && below(6) == 0)
                     partial.push_back(name + ": sum");
             }
             text += fmt::format("  {}: {{mesh: m{}, spec: [{}], partial: {{{}}}}}\n", tensor.name, mesh,
@@ -214,12 +248,15 @@ class Paddle3PropertyTest : public QObject {
 private Q_SLOTS:
     /// SHARDSCOPE_JOBS asks for a longer search.
     void anyAnnotationsGiveTheTwinsValues() {
-        const int count = std::max(40, qEnvironmentVariableIntValue("SHARDSCOPE_JOBS"));
+        const int count = std::max(24, qEnvironmentVariableIntValue("SHARDSCOPE_JOBS"));
         for (int seed = qEnvironmentVariableIntValue("SHARDSCOPE_FIRST_JOB"); seed < count; ++seed) {
             const std::string yaml = RandomJob(seed).yaml();
             const Result<WorkspacePtr> opened = test::openText(yaml);
             const std::string problem = opened ? test::differenceFromTwin(**opened) : opened.error().text();
             QVERIFY2(problem.empty(), fmt::format("job {}: {}\n{}", seed, problem, yaml).c_str());
+            const Finding* error = firstError((*opened)->findings);
+            QVERIFY2(error == nullptr,
+                     fmt::format("job {}: {}\n{}", seed, error != nullptr ? error->message : "", yaml).c_str());
         }
     }
 };

@@ -1,4 +1,4 @@
-#include "ops/communication.h"
+#include "io/program_reader.h"
 #include "parallel/paddle3/edit.h"
 #include "tests/parallel/paddle3_support.h"
 #include "tests/support/test.h"
@@ -120,6 +120,55 @@ private Q_SLOTS:
         QCOMPARE(test::callsOf(*workspace, 0), "send recv");
         QCOMPARE(*first.groups.at(first.createdRings.front()), (std::vector<Rank>{0, 2}));
         QCOMPARE(test::differenceFromTwin(*workspace), "");
+    }
+
+    void runsAsOneStageWhenALayerGoesBack() {
+        const WorkspacePtr workspace =
+            open(kStages + "place: [{ops: [8], mesh: first}]\ntrain: true\npipeline: {micro_batches: 4}\n");
+        QVERIFY(test::findingOf(*workspace, "move_against_pipeline") != nullptr);
+        QCOMPARE(test::differenceFromTwin(*workspace), "");
+        QCOMPARE(must(test::runPlan(planAsPaddles(*workspace, false), *workspace->job)).outcome, Outcome::Hang);
+    }
+
+    void refusesAsPaddleDoesUnlessCorrected_data() {
+        QTest::addColumn<QString>("name");
+        QTest::addColumn<QString>("code");
+        QTest::addRow("uneven") << "if-dp2"
+                                << "uneven_matmul_gradient";
+        QTest::addRow("counter") << "while-dp2"
+                                 << "loop_value_not_distributed";
+    }
+
+    /// Each recorded forward program is changed into the one that Paddle refuses: 8 rows go to 3 ranks, or the loop's
+    /// counter loses its placement.
+    void refusesAsPaddleDoesUnlessCorrected() {
+        SKIP_WITHOUT_SHARED();
+        QFETCH(QString, name);
+        QFETCH(QString, code);
+        const std::filesystem::path folder = test::sharedPath("corpus/paddle/pir") / name.toStdString();
+        Program forward = must(readProgram(folder / "forward.json"));
+        pir_plan::editEachOp(forward, 0, [&](Op& op) {
+            op.sharding.reset();
+            if (op.type == pir_plan::kShardTensor && forward.variable(pir_plan::firstInput(op)).dtype == DType::Int64)
+                op.type = "pd_op.assign";
+        });
+        for (VarId id = 0; id < std::ssize(forward.variables()); ++id) {
+            Variable& variable = forward.variable(id);
+            if (name == "if-dp2" && variable.layout)
+                variable.layout->mesh = ProcessMesh::line({0, 1, 2});
+            if (!variable.parameter && !(variable.layout && variable.layout->placements.front().isShard()))
+                variable.layout.reset();
+        }
+        const TrainingPrograms trained = must(appendTraining(forward, nullptr, {.learningRate = 0.1}));
+        PlanRequest request{.main = std::make_shared<const Program>(trained.main),
+                            .startup = std::make_shared<const Program>(trained.startup)};
+        Progress progress;
+        QCOMPARE(severityOf(must(planPaddle3(request, progress)), code.toStdString()), Severity::Error);
+        request.corrected = true;
+        const ParallelPlan corrected = must(planPaddle3(request, progress));
+        QVERIFY(firstError(corrected.findings) == nullptr);
+        const WorkspacePtr recorded = must(openWorkspace({folder / "scenario.yaml"}, {}, progress));
+        QCOMPARE(test::differenceBetween(must(test::runPlan(corrected, *recorded->job)), *recorded->run), "");
     }
 
     void accumulatesOverSteps() {

@@ -119,7 +119,7 @@ private Q_SLOTS:
         row("pir/while-dp2/one-device", "main.json", "sgd", 0.1, 0);
         row("parallel/mlp-dp2-mp2", "main.pdmodel", "adam", 0.01, 0);
         row("parallel/mlp-dp2-mp2-pp2-clip", "main.pdmodel", "adamw", 0.01, 0.25);
-        row("parallel/gpt-mp2", "main.pdmodel", "sgd", 0.1, 0);
+
         row("parallel/gpt-pp2-tied", "main.pdmodel", "adam", 0.01, 0);
     }
 

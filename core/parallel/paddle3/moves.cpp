@@ -75,6 +75,7 @@ private:
         op.reason = move.reason;
         m_moves.moves.push_back(std::move(move));
         m_moves.plans.push_back(plan);
+        m_moves.roles.push_back(op.role);
         return {};
     }
 

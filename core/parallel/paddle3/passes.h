@@ -100,9 +100,15 @@ struct Moves {
     std::vector<TensorMove> moves;
     /// For each move. Equal moves share a plan.
     std::vector<std::shared_ptr<const ReshardPlan>> plans;
+    std::vector<OpRole> roles;
 };
 /// Plans each reshard, and writes its index among the moves into its `move` attribute.
 Result<Moves> planMoves(Program& program, const Program& source, Context& context);
+
+// stages.cpp
+
+/// The pipeline stage of each of `rankCount` ranks.
+std::vector<int> stagesOfRanks(Rank rankCount, const Moves& moves, const Program& source, Context& context);
 
 // prune.cpp
 

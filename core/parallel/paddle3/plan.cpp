@@ -42,7 +42,10 @@ public:
         SS_TRY(prepare());
         SS_TRY(planWholeJob());
         SS_TRY(planRanks());
-        assignStages();
+        const std::vector<int> stages =
+            stagesOfRanks(static_cast<Rank>(m_plan.ranks.size()), m_moves, *m_plan.source, m_context);
+        for (std::size_t rank = 0; rank < stages.size(); ++rank)
+            m_plan.ranks[rank].stage = stages[rank];
         m_plan.meshes = m_context.meshes;
         m_plan.moves = std::move(m_moves.moves);
         m_plan.findings = std::move(m_context.findings);
@@ -197,33 +200,6 @@ private:
         if (startup.opCount() > 0)
             spec.startup = shared(std::move(startup));
         return spec;
-    }
-
-    /// Stages are the meshes in order, less those that enclose another or repeat its ranks.
-    void assignStages() {
-        std::vector<std::set<Rank>> all;
-        for (const NamedMesh& named : m_context.meshes)
-            if (const std::set<Rank> ranks(named.mesh.ranks().begin(), named.mesh.ranks().end());
-                std::ranges::find(all, ranks) == all.end())
-                all.push_back(ranks);
-        std::vector<std::set<Rank>> stages;
-        std::ranges::copy_if(all, std::back_inserter(stages), [&](const std::set<Rank>& ranks) {
-            return std::ranges::none_of(all, [&](const std::set<Rank>& other) {
-                return other != ranks && std::ranges::includes(ranks, other);
-            });
-        });
-        for (int stage = static_cast<int>(stages.size()); stage-- > 0;)
-            for (const Rank rank : stages[stage])
-                m_plan.ranks[rank].stage = stage;
-        if (m_context.placedByPaddle && m_request.pipeline && m_request.pipeline->schedule == Schedule::OneFOneB &&
-            m_context.microBatches() < std::ssize(stages))
-            m_context.reportDefect(
-                {.severity = Severity::Error,
-                 .code = "too_few_micro_batches",
-                 .message =
-                     fmt::format("Paddle refuses a 1F1B schedule with {} for {} stages.",
-                                 formatCount(m_context.microBatches(), "micro-batch", "micro-batches"), stages.size()),
-                 .fix = fmt::format("Use at least {} micro-batches, or the FThenB schedule.", stages.size())});
     }
 
     const PlanRequest& m_request;
