@@ -44,14 +44,15 @@ Result<void> checkForwardOnly(const Program& program, const Training& training) 
 void nameResultsForGradients(Program& program) {
     pir_plan::editEachOp(program, 0, [&](Op& op) {
         const OpSchema* schema = schemaOf(op);
-        if (schema == nullptr || schema->gradient == nullptr || pir_plan::firstOutput(op) == kNoVar)
+        if (schema == nullptr || schema->gradient == nullptr || op.allOutputs().empty())
             return;
-        for (std::size_t slot = 1; slot < schema->outputs.size(); ++slot) {
+        const std::string stem = program.variable(op.allOutputs().front()).name;
+        for (std::size_t slot = 0; slot < schema->outputs.size(); ++slot) {
             const Port& port = schema->outputs[slot];
             if (port.descOnly || port.writes || schema->gradient->inputIndex(port.name) < 0 ||
                 !outputsOf(op, port.name).empty())
                 continue;
-            const std::string name = program.variable(pir_plan::firstOutput(op)).name + "@" + port.name;
+            const std::string name = stem + "@" + port.name;
             op.outputs.resize(std::max(op.outputs.size(), slot + 1));
             op.outputs[slot].variables = {program.add({.name = program.freshName(name)})};
         }

@@ -3,15 +3,14 @@ about: >
   Three annotations split a two-layer network over a 2x2 mesh, and the rest follows. Look for the all_reduce along mp
   after the second matmul, and for the reduce_scatter and all_gather along dp around each update, which are ZeRO stage 1.
 sketch: |
-  x = input([8, 16])
-  label = input([8, 4])
+  x = input([64, 16])
+  label = input([64, 4])
   w1 = parameter([16, 32])
-  b1 = parameter([32])
   w2 = parameter([32, 4])
-  hidden = tanh(add(matmul(x, w1), b1))
+  hidden = tanh(matmul(x, w1))
   y = matmul(hidden, w2)
   loss = mean(square(subtract(y, label)))
-train: {optimizer: adam, learning_rate: 0.05}
+train: {optimizer: adam, learning_rate: 0.1}
 zero: 1
 meshes:
   all: {ranks: [[0, 1], [2, 3]], axes: [dp, mp]}
