@@ -59,6 +59,36 @@ void nameResultsForGradients(Program& program) {
     });
 }
 
+/// Shape rules need lengths. Where a feed leaves one open, the program is tried with two, and each axis that follows
+/// stays open.
+Result<void> inferOpenShapes(Program& program) {
+    const auto isOpen = [](const Variable& v) { return v.feed && v.shape && std::ranges::count(*v.shape, -1) > 0; };
+    SS_TRY(pir_plan::inferShapes(program));
+    if (std::ranges::none_of(program.variables(), isOpen))
+        return {};
+    std::vector<Program> trials;
+    for (const std::int64_t length : {1920, 3840}) {
+        Program& trial = trials.emplace_back(program);
+        for (VarId id = 0; id < std::ssize(trial.variables()); ++id)
+            if (isOpen(trial.variable(id)))
+                std::ranges::replace(*trial.variable(id).shape, -1, length);
+        if (!pir_plan::inferShapes(trial))
+            return {};
+    }
+    for (VarId id = 0; id < std::ssize(program.variables()); ++id) {
+        const Variable &one = trials[0].variable(id), &other = trials[1].variable(id);
+        Variable& variable = program.variable(id);
+        if (variable.shape || !one.shape || !other.shape || one.shape->size() != other.shape->size())
+            continue;
+        variable.dtype = one.dtype;
+        variable.shape = one.shape;
+        for (std::size_t axis = 0; axis < one.shape->size(); ++axis)
+            if ((*one.shape)[axis] != (*other.shape)[axis])
+                (*variable.shape)[axis] = -1;
+    }
+    return {};
+}
+
 Result<VarId> findLoss(const Program& program, const Training& training) {
     if (training.loss.empty()) {
         const std::vector<Op>& ops = program.blocks[0].ops;
@@ -111,7 +141,7 @@ Result<TrainingPrograms> appendTraining(const Program& main, const Program* star
     TrainingPrograms programs{main, startup != nullptr ? *startup : Program()};
     if (training::dialectOf(main) == Dialect::Pir) {
         training::nameResultsForGradients(programs.main);
-        SS_TRY(pir_plan::inferShapes(programs.main));
+        SS_TRY(training::inferOpenShapes(programs.main));
     }
     const VarId loss = SS_TRY(training::findLoss(programs.main, settings));
     auto gradients = SS_TRY(training::appendBackward(programs.main, loss, settings.where));

@@ -277,6 +277,16 @@ private Q_SLOTS:
         }
     }
 
+    void findsTheRolesOfAProgramThatMarksNone() {
+        SKIP_WITHOUT_SHARED();
+        const WorkspacePtr workspace = must(test::openText(
+            "program: main.json\nstartup: startup.json\nparameters: ../parameters.npz\nfeeds: ../feeds.npz\n"
+            "fetch: [loss_0]\ndata_parallel: 2\npipeline: {micro_batches: 2}\n",
+            test::sharedPath("corpus/paddle/pir/while-dp2/one-device")));
+        QVERIFY(workspace->plan->ranks[0].main->find("linear_0.b_0@GRAD@MERGE") != kNoVar);
+        QCOMPARE(test::differenceFromTwin(*workspace), "");
+    }
+
     void marksTheGathersOfPaddlesOpsWithoutARule() {
         SKIP_WITHOUT_SHARED();
         Progress progress;

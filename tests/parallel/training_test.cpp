@@ -70,6 +70,19 @@ private Q_SLOTS:
         QVERIFY(std::abs((losses[0].at(0) + 1) / 4 - (losses[1].at(0) + 1)) < 1e-5);
     }
 
+    void trainsASketchWhoseBatchIsOpen() {
+        const WorkspacePtr workspace = must(test::openText("sketch: |\n"
+                                                           "  x = input([None, 4])\n"
+                                                           "  w = parameter([4, 4])\n"
+                                                           "  loss = mean(square(reshape(matmul(x, w), [-1, 2])))\n"
+                                                           "train: true\n"
+                                                           "data_parallel: 3\n"
+                                                           "steps: 2\n"
+                                                           "fetch: [loss]\n"));
+        QVERIFY(test::findingOf(*workspace, "feed_length_assumed") != nullptr);
+        QCOMPARE(test::differenceFromTwin(*workspace), "");
+    }
+
     void namesTermsAndStateAsPaddleDoes() {
         const TrainingPrograms trained =
             must(appendTraining(must(parseSketch("w = parameter([4])\n"

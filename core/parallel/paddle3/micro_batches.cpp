@@ -10,6 +10,10 @@
 namespace shardscope::pir_plan {
 namespace {
 
+constexpr std::int64_t kUsualBatch = 8;
+/// Image models halve their input up to six times.
+constexpr std::int64_t kUsualLength = 64;
+
 bool isBatched(const Variable& variable) {
     return variable.feed && !variable.persistable && variable.shape && !variable.shape->empty();
 }
@@ -38,13 +42,20 @@ void settleFeeds(Program& program, Context& context) {
             continue;
         Shape& shape = *variable.shape;
         const auto fed = context.request.feedShapes.find(variable.name);
-        const bool given = fed != context.request.feedShapes.end() && fed->second.size() == shape.size();
+        const bool isFed = fed != context.request.feedShapes.end() && fed->second.size() == shape.size();
         const std::string declared = formatShape(shape);
-        for (std::size_t axis = 0; axis < shape.size(); ++axis)
-            if (shape[axis] < 0)
-                shape[axis] = given ? fed->second[axis] / (axis == 0 ? context.microBatches() : 1)
-                                    : lengthThatDivides(program, context);
-        if (!given)
+        bool guessed = false;
+        for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+            if (shape[axis] >= 0)
+                continue;
+            if (isFed && fed->second[axis] >= 0) {
+                shape[axis] = fed->second[axis] / (axis == 0 ? context.microBatches() : 1);
+            } else {
+                shape[axis] = std::lcm(lengthThatDivides(program, context), axis == 0 ? kUsualBatch : kUsualLength);
+                guessed = true;
+            }
+        }
+        if (guessed)
             context.findings.push_back(
                 {.code = "feed_length_assumed",
                  .message = fmt::format("'{}' is declared as {} and is not fed, so it was planned as {}.",

@@ -79,7 +79,7 @@ void mergeRepeatedDeclarations(Program& program) {
 /// runs from the loss's own gradient to the last of them, and the rest is the update.
 void inferRoles(Program& program) {
     std::vector<Op>& ops = program.blocks[0].ops;
-    if (std::ranges::any_of(ops, [](const Op& op) { return op.role != OpRole::Forward; }))
+    if (std::ranges::any_of(ops, [](const Op& op) { return op.attributes.integer("op_role").value_or(0) > 0; }))
         return;
     const auto differentiates = [&](const Op& op) {
         bool found = op.type.ends_with("_grad");
