@@ -150,7 +150,7 @@ private:
             if (!m_file.paddles.machineOfDevice.emplace(id, machine).second)
                 return fail("{} has global_id {}, as an earlier device does", device.path, id);
             const std::string type = device.find("type") ? device.text("type") : "UNKNOWN";
-            const auto index = std::ranges::find(types, type) - types.begin();
+            const auto index = std::ranges::find(types, lowerCase(trimmed(type)), lowerCase) - types.begin();
             if (index == std::ssize(types))
                 return fail("{} is '{}', but the types are {}", device.pathOf("type"), type, listInWords(types));
             if (index > 2) {

@@ -10,6 +10,7 @@
 #include <QFormLayout>
 #include <QLabel>
 #include <QLineEdit>
+#include <QPainter>
 #include <QPushButton>
 
 #include <algorithm>
@@ -21,7 +22,7 @@ MeshEditor::MeshEditor(const ProcessMesh& mesh, const QString& title, bool offer
       m_axes(new QLineEdit(qt(join(mesh.axisNames(), ", ")))), m_bothSides(new QCheckBox("Source and target")),
       m_note(plainLabel({}, Tone::Dim)) {
     setAttribute(Qt::WA_DeleteOnClose);
-    setFrameShape(StyledPanel);
+
     setFixedWidth(340);
     m_ranks->setAccessibleName("Ranks");
     m_axes->setAccessibleName("Axes");
@@ -52,6 +53,12 @@ MeshEditor::MeshEditor(const ProcessMesh& mesh, const QString& title, bool offer
     describe();
     m_ranks->selectAll();
     m_ranks->setFocus();
+}
+
+void MeshEditor::paintEvent(QPaintEvent*) {
+    QPainter painter(this);
+    painter.setPen(palette().placeholderText().color());
+    painter.drawRect(rect().adjusted(0, 0, -1, -1));
 }
 
 /// Names that are missing are made up and spare ones are dropped, so that the shape can be changed by itself.

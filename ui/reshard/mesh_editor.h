@@ -24,6 +24,9 @@ public:
 signals:
     void applied(const shardscope::ProcessMesh& mesh, bool bothSides);
 
+protected:
+    void paintEvent(QPaintEvent* event) override;
+
 private:
     Result<ProcessMesh> typedMesh() const;
     void describe();

@@ -47,8 +47,9 @@ MovesTable::MovesTable(QWidget* parent)
     header()->setStretchLastSection(false);
     header()->setSectionResizeMode(QHeaderView::ResizeToContents);
     header()->setSectionResizeMode(TensorColumn, QHeaderView::Stretch);
+    // Right-aligned titles would run under the sort arrow.
     for (const Column column : {BytesColumn, CheapestColumn})
-        m_moves->horizontalHeaderItem(column)->setTextAlignment(Qt::AlignRight | Qt::AlignVCenter);
+        m_moves->horizontalHeaderItem(column)->setTextAlignment(Qt::AlignCenter);
 
     const auto pick = [this](const QModelIndex& index) {
         if (index.isValid() && !m_marking)

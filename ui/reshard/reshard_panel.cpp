@@ -92,6 +92,10 @@ ReshardPanel::ReshardPanel(Document& document)
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
     column->setSpacing(0);
+    m_noMoves =
+        plainLabel("What is open was not split here, so it has no planned moves. This is the workbench.", Tone::Dim);
+    m_noMoves->setContentsMargins(12, 6, 12, 0);
+    column->addWidget(m_noMoves);
     column->addWidget(m_jobBar = makeJobBar());
     column->addWidget(m_benchBar = makeBenchBar());
     column->addWidget(m_note);
@@ -226,6 +230,7 @@ void ReshardPanel::refresh(Changes changes) {
         m_table->setMoves(workspace ? workspace->plan.get() : nullptr, m_traffic, document().theme());
     m_benchAction->setChecked(onBench());
     m_benchAction->setVisible(workspace && (workspace->plan || annotatableProgram(*workspace)));
+    m_noMoves->setVisible(workspace && !m_benchAction->isVisible());
     m_benchBar->setVisible(onBench());
     m_jobBar->setVisible(!onBench());
     m_table->setVisible(!onBench() && workspace->plan && !workspace->plan->moves.empty());

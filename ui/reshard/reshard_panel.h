@@ -83,6 +83,7 @@ private:
     MovesTable* m_table;
     TilePlayer* m_player = nullptr;
     QLabel* m_note;
+    QLabel* m_noMoves = nullptr;
     QAction* m_benchAction = nullptr;
     QWidget* m_jobBar = nullptr;
     QComboBox* m_tensors = nullptr;

@@ -100,6 +100,8 @@ QString ReshardPanel::obstacleTo(Side side) const {
                         op.empty() ? "its op" : op));
     if (op.empty())
         return "No op of the program asks for this layout, so there is none to annotate.";
+    if (workspace.plan->source->op(workspace.plan->moves[*move].consumer).shortType() == "reshard")
+        return "The program asks for this layout itself, with dist.reshard. Use the workbench to try another.";
     return {};
 }
 

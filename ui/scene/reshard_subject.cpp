@@ -43,7 +43,9 @@ std::vector<OpAtCursor> opsAtCursor(const ViewState& state) {
         for (const LaneId lane : recording->processes[id].lanes) {
             const std::optional<Span> span = spanAt(*recording, lane, 0, state.cursor);
             const Site* site = span ? &recording->sites[span->site] : nullptr;
-            if (site && site->program >= 0 && site->op.valid())
+            // A later stage posts its recv long before the move begins.
+            const bool waits = span && span->call && recording->calls[*span->call].transferStart >= state.cursor;
+            if (site && !waits && site->program >= 0 && site->op.valid())
                 ops.insert(id == state.selection.process ? ops.begin() : ops.end(),
                            {recording->processes[id].rank, recording->programs[site->program].get(), site->op,
                             !span->open && span->end == state.cursor});
@@ -213,7 +215,11 @@ std::optional<Rank> selectedRank(const ViewState& state) {
     return state.workspace->recording->processes.at(*state.selection.process).rank;
 }
 
-Result<std::unique_ptr<Scene>> makeReshardScene(const ViewState& state, const SceneOptions& options, Progress&) {
+Result<std::unique_ptr<Scene>> makeReshardScene(const ViewState& given, const SceneOptions& options, Progress&) {
+    // A cursor that nobody has moved chooses nothing.
+    ViewState state = given;
+    if (state.workspace && state.workspace->recording && state.cursor == openingMoment(*state.workspace))
+        state.cursor = 0;
     std::optional<ReshardSubject> subject = subjectOf(state);
     if (!subject)
         return fail("this job moves no tensor between layouts, so there is no reshard to draw");
