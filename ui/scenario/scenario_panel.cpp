@@ -51,7 +51,7 @@ protected:
             return;
         // What the user is typing is never thrown away for a change that came from elsewhere.
         if (m_editor->toPlainText() == m_loaded)
-            load();
+            return load();
         m_loaded = qt(document().scenarioText());
         showDraftState();
     }

@@ -37,6 +37,7 @@ private:
 YamlEditor::YamlEditor(QWidget* parent)
     : QPlainTextEdit(parent), m_gutter(new QWidget(this)), m_highlighter(new Highlighter(*this)) {
     setFont(Theme::monoFont(12));
+    setAcceptDrops(false); // a dropped file is for the window to open
     setViewportMargins(kGutterWidth, 0, 0, 0);
     document()->setDocumentMargin(8);
     m_gutter->installEventFilter(this);

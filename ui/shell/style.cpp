@@ -34,6 +34,19 @@ public:
             return themedIcon("more");
         case SP_LineEditClearButton:
             return themedIcon("close");
+        case SP_ArrowBack:
+        case SP_FileDialogBack:
+            return themedIcon("back");
+        case SP_ArrowForward:
+            return themedIcon("forward");
+        case SP_FileDialogToParent:
+            return themedIcon("chevron-up");
+        case SP_FileDialogNewFolder:
+            return themedIcon("plus");
+        case SP_FileDialogListView:
+            return themedIcon("mesh");
+        case SP_FileDialogDetailedView:
+            return themedIcon("table");
         default:
             return QProxyStyle::standardIcon(icon, option, widget);
         }

@@ -11,6 +11,7 @@ namespace shardscope {
 
 TextBlock::TextBlock(QWidget* parent) : QTextBrowser(parent) {
     setOpenLinks(false);
+    setAcceptDrops(false);
     setFrameShape(QFrame::NoFrame);
     setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
