@@ -108,6 +108,9 @@ private slots:
         QVERIFY(view.visibleArea().contains(1590, 1190));
         QCOMPARE(clicked.size(), 0);
 
+        const QRectF underMinimap(view.toScene({350, 250}), QSizeF(20, 20));
+        view.reveal(underMinimap);
+        QVERIFY(view.fromScene(underMinimap.topRight()).x() < 320);
         view.reveal({0, 0, 50, 50});
         QVERIFY(view.visibleArea().contains(QRectF(0, 0, 50, 50)));
         QTest::keyClick(&view, Qt::Key_F);

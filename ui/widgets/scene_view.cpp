@@ -86,12 +86,17 @@ void SceneView::moveOrigin(QPointF origin) {
 
 void SceneView::reveal(const QRectF& area) {
     const QRectF shown(fromScene(area.topLeft()), area.size() * m_zoom);
-    if (QRectF(rect()).adjusted(-1, -1, 1, 1).contains(shown))
-        return;
-    const QRectF room = QRectF(rect()).adjusted(24, 24, -24, -24);
-    m_fitted = false;
-    moveOrigin(m_origin + QPointF(shiftInto(shown.left(), shown.right(), room.left(), room.right()),
-                                  shiftInto(shown.top(), shown.bottom(), room.top(), room.bottom())));
+    if (!QRectF(rect()).adjusted(-1, -1, 1, 1).contains(shown)) {
+        const QRectF room = QRectF(rect()).adjusted(24, 24, -24, -24);
+        m_fitted = false;
+        moveOrigin(m_origin + QPointF(shiftInto(shown.left(), shown.right(), room.left(), room.right()),
+                                      shiftInto(shown.top(), shown.bottom(), room.top(), room.bottom())));
+    }
+    // What lies under the minimap is not in sight.
+    const QRectF now(fromScene(area.topLeft()), shown.size());
+    const QRectF map = minimapBounds();
+    if (const qreal overlap = now.right() - map.left() + 16; map.intersects(now) && overlap < now.left())
+        moveOrigin(m_origin - QPointF(overlap, 0));
 }
 
 void SceneView::centreOn(QPointF point, double zoom) {
