@@ -6,6 +6,7 @@
 #include <QBoxLayout>
 #include <QDockWidget>
 #include <QLabel>
+#include <QMenu>
 #include <QSettings>
 #include <QToolBar>
 #include <QToolButton>

@@ -4,6 +4,7 @@
 #include <QApplication>
 #include <QIconEngine>
 #include <QLabel>
+#include <QMenu>
 #include <QPainter>
 #include <QPixmapCache>
 #include <QSvgRenderer>
