@@ -125,9 +125,10 @@ void Store::spread(VarId whole) {
 }
 
 void Store::writeShared(VarId variable, Value value, VarId owner) {
-    Cell shared = take(owner);
-    shared.value = std::move(value);
-    put(variable, std::move(shared));
+    const int allocation = cell(owner).allocation;
+    if (allocation >= 0)
+        ++m_allocations[allocation].owners;
+    put(variable, {std::move(value), allocation});
 }
 
 void Store::free(VarId variable) {
@@ -150,8 +151,7 @@ VarId Store::fusedInto(VarId variable) const {
 }
 
 Store::Cell Store::take(VarId variable) {
-    read(variable);
-    Cell copy = cell(variable);
+    Cell copy{read(variable), cell(variable).allocation};
     if (copy.allocation >= 0)
         ++m_allocations[copy.allocation].owners;
     return copy;
