@@ -117,7 +117,7 @@ void addAlikePeers(Job& job, std::vector<Assumed>& assumed) {
     std::map<int, int> sizes;
     for (const RingSetUp& setUp : setUpsOf(lone.startup.get()))
         sizes[setUp.ring] = setUp.size;
-    std::int64_t needed = 2;
+    std::int64_t needed = std::max<std::int64_t>(2, std::int64_t{job.assume.rank.value_or(0)} + 1);
     for (const CommOp& comm : calls) {
         if (comm.statedSize > 0)
             sizes.try_emplace(comm.ring, comm.statedSize);

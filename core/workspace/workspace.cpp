@@ -93,7 +93,22 @@ std::vector<Finding> stateFindings(const Job& job, const Run& run) {
     return findings;
 }
 
+bool drawsMasks(const Program& program) {
+    const auto draws = [](const Op& op) {
+        return canonicalName(op) == "dropout" && !op.attributes.flag("is_test").value_or(false) &&
+               op.attributes.real("dropout_prob").value_or(1) > 0;
+    };
+    return std::ranges::any_of(program.blocks,
+                               [&](const Block& block) { return std::ranges::any_of(block.ops, draws); });
+}
+
 Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
+    if (workspace.job->pipeline && drawsMasks(*twin.ranks.front().main)) {
+        workspace.findings.push_back({Severity::Info, "nothing_to_compare",
+                                      "Micro-batches draw other dropout masks than one device does, so the values are "
+                                      "not compared with it."});
+        return {};
+    }
     progress.begin("Running the same job on one device");
     const auto batch = std::ranges::find(workspace.run->assumed, "assume.batch_size", &Assumed::key);
     if (batch != workspace.run->assumed.end())

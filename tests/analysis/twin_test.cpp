@@ -37,6 +37,15 @@ private slots:
         }
     }
 
+    void dropoutInMicroBatchesIsNoFalseAlarm() {
+        const WorkspacePtr workspace =
+            openText("sketch: \"x = input([8, 4])\\nw = parameter([4, 4])\\nh = matmul(x, w)\\nd = dropout(h, p=0.5)\\n"
+                     "loss = mean(d)\"\ntrain: {optimizer: sgd}\ndata_parallel: 2\npipeline: {schedule: FThenB, "
+                     "micro_batches: 2}");
+        QVERIFY(firstError(workspace->findings) == nullptr);
+        VERIFY_CONTAINS(findingOf(workspace->findings, "nothing_to_compare").message, "dropout");
+    }
+
     void unknownIsNeitherEqualNorDifferent() {
         const WorkspacePtr workspace = splitMatmul(8, "float32", "out = my_custom_op(y)");
         QVERIFY(!workspace->matchesOneDevice);
