@@ -1,154 +1,23 @@
 #include "ui/scene/mesh_layout.h"
 
+#include "ui/scene/mesh_grids.h"
 #include "ui/scene/paint.h"
 #include "ui/scene/scene.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 namespace shardscope {
 namespace {
 
+using namespace mesh_grids;
+
 constexpr int kLine = 15;
-/// Up to this many hosts, each is a table of its own; beyond, each is a row.
-constexpr std::size_t kMostTitledHosts = 4;
 constexpr std::size_t kFewestRanksFolded = 65;
 constexpr int kLowestNumberedCell = 16;
 /// Labels would take more room than the cells.
 constexpr int kLowestLabelledCell = 6;
-
-/// A mesh, or some hosts. A place with no process holds -1.
-struct Grid {
-    QString name;
-    std::vector<std::string> axes;
-    Shape shape;
-    std::vector<ProcessId> members;
-    /// For each axis, the indices that each of its rows, columns or tables stands for.
-    std::vector<std::vector<AxisIndices>> folds;
-    /// For each axis, the widths of its name and of its widest number.
-    std::vector<std::pair<qreal, qreal>> labelWidths;
-};
-
-/// Two axes of a grid, at one place on its other axes. A grid of one axis has no rows.
-struct Table {
-    const Grid* grid = nullptr;
-    QString title;
-    std::vector<const AxisIndices*> place;
-    int rowAxis = -1;
-    int columnAxis = 0;
-};
-
-void addHostGrids(const Recording& recording, const std::vector<ProcessId>& processes, std::vector<Grid>& grids) {
-    std::map<int, std::vector<ProcessId>> byHost;
-    for (const ProcessId process : processes)
-        byHost[recording.processes[process].host].push_back(process);
-    if (byHost.size() <= kMostTitledHosts || byHost.begin()->first < 0 ||
-        byHost.rbegin()->first > 4 * std::ssize(byHost)) {
-        for (auto& [host, members] : byHost) {
-            const QString name = host >= 0                             ? QString("host %1").arg(host)
-                                 : grids.empty() && byHost.size() == 1 ? ""
-                                                                       : "others";
-            grids.push_back({name, {""}, {std::ssize(members)}, std::move(members)});
-        }
-        return;
-    }
-    Grid grid{{}, {"host", "device"}, {byHost.rbegin()->first + 1, 0}};
-    for (const auto& [host, members] : byHost)
-        grid.shape[1] = std::max(grid.shape[1], std::ssize(members));
-    grid.members.assign(elementCount(grid.shape), -1);
-    for (const auto& [host, members] : byHost)
-        std::ranges::copy(members, grid.members.begin() + host * grid.shape[1]);
-    grids.push_back(std::move(grid));
-}
-
-std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh> meshes) {
-    std::vector<Grid> grids;
-    std::vector<bool> placed(recording.processes.size(), false);
-    for (const NamedMesh& named : meshes) {
-        Grid grid{qt(named.name), named.mesh.axisNames(), named.mesh.shape()};
-        for (const Rank rank : named.mesh.ranks())
-            grid.members.push_back(processOfRank(recording, rank));
-        const auto same = [&](const Grid& other) { return other.shape == grid.shape && other.members == grid.members; };
-        if (grid.members.empty() || grid.shape.empty() || std::ranges::any_of(grids, same))
-            continue;
-        for (const ProcessId member : grid.members)
-            if (member >= 0)
-                placed[member] = true;
-        grids.push_back(std::move(grid));
-    }
-    std::vector<ProcessId> others;
-    for (ProcessId process = 0; process < std::ssize(placed); ++process)
-        if (!placed[process])
-            others.push_back(process);
-    if (grids.size() == 1 && others.empty())
-        grids[0].name.clear();
-    if (!others.empty())
-        addHostGrids(recording, others, grids);
-    return grids;
-}
-
-/// "3", "0–7", "1, 5"; or "rest" for scattered indices that are most of an axis.
-QString textOf(const AxisIndices& indices, std::int64_t length) {
-    if (indices.size() == 1)
-        return QString::number(indices[0]);
-    if (indices.back() - indices.front() + 1 == std::ssize(indices))
-        return QString("%1–%2").arg(indices.front()).arg(indices.back());
-    if (std::ssize(indices) * 2 > length)
-        return "rest";
-    return QString("%1, %2").arg(indices[0]).arg(indices[1]) + (indices.size() > 2 ? "…" : "");
-}
-
-QString textOf(const Grid& grid, int axis, const AxisIndices& indices) {
-    return (qt(grid.axes[axis]) + " " + textOf(indices, grid.shape[axis])).trimmed();
-}
-
-/// Enough for the number of any index along this axis.
-qreal widestNumber(const Grid& grid, int axis) {
-    const QFont font = Theme::font(10);
-    qreal width = textWidth(QString(QString::number(grid.shape[axis] - 1).size(), '4'), font);
-    for (const AxisIndices& indices : grid.folds[axis])
-        if (indices.size() > 1)
-            width = std::max(width, textWidth(textOf(indices, grid.shape[axis]), font));
-    return std::ceil(width);
-}
-
-/// With no likeness, every index stands alone.
-void foldGrid(Grid& grid, const std::vector<int>& likeness) {
-    std::vector<int> values(grid.members.size());
-    std::iota(values.begin(), values.end(), 0);
-    for (std::size_t place = 0; place < values.size() && !likeness.empty(); ++place)
-        values[place] = grid.members[place] < 0 ? -1 : likeness[grid.members[place]];
-    grid.folds = foldAxes(grid.shape, values);
-    grid.labelWidths.clear();
-    for (int axis = 0; axis < std::ssize(grid.shape); ++axis)
-        grid.labelWidths.emplace_back(textWidth(qt(grid.axes[axis]), Theme::font(10)) + 4, widestNumber(grid, axis));
-}
-
-/// The two longest axes make the rows and columns, so that there are as few tables as can be.
-void addTables(const Grid& grid, std::vector<Table>& tables) {
-    std::vector<int> axes(grid.shape.size());
-    std::iota(axes.begin(), axes.end(), 0);
-    std::ranges::stable_sort(axes, {}, [&](int axis) { return grid.folds[axis].size(); });
-    const auto outer = std::max<std::ptrdiff_t>(std::ssize(axes) - 2, 0);
-    std::sort(axes.begin(), axes.begin() + outer);
-    std::sort(axes.begin() + outer, axes.end());
-    std::vector<Table> made = {{&grid, grid.name, std::vector<const AxisIndices*>(axes.size()),
-                                axes.size() > 1 ? axes[outer] : -1, axes.back()}};
-    for (const int axis : std::span(axes).first(outer)) {
-        std::vector<Table> split;
-        for (const Table& table : made) {
-            for (const AxisIndices& indices : grid.folds[axis]) {
-                Table& part = split.emplace_back(table);
-                part.place[axis] = &indices;
-                part.title += (part.title.isEmpty() ? "" : ", ") + textOf(grid, axis, indices);
-            }
-        }
-        made = std::move(split);
-    }
-    std::ranges::move(made, std::back_inserter(tables));
-}
 
 /// Flows the tables into lines at one size of cell, and cuts those that are too large into blocks.
 class Placer {
@@ -168,8 +37,8 @@ public:
     }
 
     bool fits() const { return m_size.width() <= m_room.width() && m_size.height() <= m_room.height(); }
-    /// A table in one piece reads better than slightly larger cells.
-    bool cutsTables() const { return m_cutsTables; }
+    /// From 0 to 1. A table in one piece reads better than larger cells do, the more so if it is small.
+    double wholeness() const { return m_wholeness; }
 
     MeshLayout build() {
         m_layout = {.size = m_size, .cellSize = m_pitch - QSize(m_gap, m_gap), .gap = m_gap};
@@ -208,14 +77,14 @@ private:
         };
         const auto most = [](int room, int pitch) { return std::max<std::int64_t>(room / pitch, 1); };
         const int title = m_labelled && !table.title.isEmpty() ? kLine + 4 : 0;
-        const int header = m_labelled && hasHeader(table) ? kLine + 1 : 0;
+        const int header = m_labelled && hasHeader(table) ? kLine + m_gap / 2 : 0;
         if (table.rowAxis < 0) {
             if (columns * m_pitch.width() - m_gap <= m_room.width())
                 return place({&table, {0, 1}, {0, columns}, {0, title + header}});
             const int left = labelWidth(0);
             const auto wrap = static_cast<std::int64_t>(
                 std::bit_floor(static_cast<std::uint64_t>(most(m_room.width() - left + m_gap, m_pitch.width()))));
-            m_cutsTables = m_cutsTables || wrap < 4;
+            m_wholeness = std::min(m_wholeness, wrap < 4 ? 0.7 : 1);
             return place({&table, {0, (columns + wrap - 1) / wrap}, {0, wrap}, {left, title}});
         }
         const int titleWidth = static_cast<int>(textWidth(table.title, m_titleFont)) + 7;
@@ -230,7 +99,8 @@ private:
         const std::int64_t rows = std::ssize(grid.folds[table.rowAxis]);
         const std::int64_t tall = even(rows, most(m_room.height() - margin.height() + m_gap, m_pitch.height()));
         const std::int64_t wide = even(columns, most(m_room.width() - margin.width() + m_gap, m_pitch.width()));
-        m_cutsTables = m_cutsTables || tall < rows || wide < columns;
+        if (tall < rows || wide < columns)
+            m_wholeness = std::min(m_wholeness, std::max(rows, columns) <= 16 ? 0.3 : 0.7);
         for (std::int64_t row = 0; row < rows; row += tall)
             for (std::int64_t column = 0; column < columns; column += wide)
                 place({&table,
@@ -346,7 +216,7 @@ private:
         const auto [name, widest] = grid.labelWidths[table.columnAxis];
         const QString axis = qt(grid.axes[table.columnAxis]);
         const bool inFull = name + widest + 4 <= m_pitch.width() || block.margin.width() == 0;
-        const qreal top = block.corner.y() - kLine - 1;
+        const qreal top = block.corner.y() - kLine - m_gap / 2.0;
         if (!inFull)
             m_layout.labels.push_back(
                 {{origin.x(), top, block.margin.width() - 6.0, kLine}, axis, Qt::AlignRight | Qt::AlignVCenter});
@@ -372,7 +242,7 @@ private:
     std::vector<Block> m_blocks;
     QPoint m_next;
     QSize m_size = {0, 0};
-    bool m_cutsTables = false;
+    double m_wholeness = 1;
     MeshLayout m_layout;
 };
 
@@ -398,7 +268,7 @@ MeshLayout fitted(const Recording& recording, const std::vector<Grid>& grids, QS
             if (worth <= bestWorth || cells * pitch.width() * height > std::int64_t{room.width()} * room.height() * 2)
                 continue;
             Placer placer(recording, tables, room, pitch);
-            worth *= placer.cutsTables() ? 0.7 : 1;
+            worth *= placer.wholeness();
             if (placer.fits() && worth > bestWorth) {
                 best.emplace(std::move(placer));
                 bestWorth = worth;

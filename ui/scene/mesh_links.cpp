@@ -34,10 +34,14 @@ QPainterPath curveBetween(const QRectF& from, const QRectF& to) {
                              (length > 1.6 * from.width() || std::abs(along.y()) > 1.6 * from.height()
                                   ? std::min(std::max(length * 0.12, from.height() * 0.8), 70.0)
                                   : length * 0.12);
-    const QPointF start = exitOf(from, bend);
-    const QPointF end = exitOf(to, bend);
-    QPainterPath path(start);
+    QPointF start = exitOf(from, bend);
+    QPointF end = exitOf(to, bend);
     const bool neighbours = QLineF(start, end).length() < 36;
+    if (neighbours && along.x() == 0) { // beside the text, not through it
+        start.setX(from.center().x() + std::copysign(from.width() / 2 - std::min(7.0, from.width() / 4), along.y()));
+        end.setX(start.x());
+    }
+    QPainterPath path(start);
     path.quadTo(neighbours ? (start + end) / 2 : bend, end);
     return path;
 }

@@ -56,9 +56,6 @@ void paintSteps(QPainter& painter, const TimelineFrame& frame, const Theme& them
         QRectF box(from, frame.ruler.top() + kTickRowHeight, right - from - 1,
                    frame.ruler.height() - kTickRowHeight - 2);
         painter.fillRect(box, theme.tint(theme.waiting, step.step % 2 == 0 ? 0.2 : 0.12));
-        if (box.width() >= 24 && frame.window.contains(step.end))
-            painter.fillRect(QRectF(right - 1, frame.body.top(), 1, frame.legend.top() - frame.body.top()),
-                             theme.border);
         box.adjust(5, 0, -2, 0);
         for (const FindingMark& mark : marks) {
             if (mark.bounds.right() > box.left() && mark.bounds.left() < box.left() + 40)
@@ -229,11 +226,18 @@ void paintTickLabels(QPainter& painter, const TimelineFrame& frame, const QRectF
     }
 }
 
+void paintGrid(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
+    const int height = frame.legend.top() - frame.body.top();
+    for (const auto& [x, text] : ticksOf(frame))
+        painter.fillRect(x, frame.body.top(), 1, height, theme.grid);
+    for (const Phase& step : frame.summary->steps())
+        if (frame.window.contains(step.end) && frame.xOf(step.end) - frame.xOf(step.start) >= 24)
+            painter.fillRect(qRound(frame.xOf(step.end)) - 1, frame.body.top(), 1, height, theme.border);
+}
+
 void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
-    for (const auto& [x, text] : ticksOf(frame)) {
-        painter.fillRect(x, frame.body.top(), 1, frame.legend.top() - frame.body.top(), theme.grid);
+    for (const auto& [x, text] : ticksOf(frame))
         painter.fillRect(x, frame.ruler.top() + 4, 1, kTickRowHeight - 4, theme.border);
-    }
     paintSteps(painter, frame, theme);
     const bool measured = frame.recording().measured;
     const QString word = measured ? "measured" : "predicted";
@@ -319,12 +323,9 @@ void paintCounter(QPainter& painter, const TimelineFrame& frame, const QRect& bo
         text += (peak > limit ? ", over the limit of " : ", limit ") + counterText(record, limit);
     const QFont font = Theme::font(10);
     const qreal width = textWidth(text, font) + 8;
-    qreal left = box.right() - width;
-    if (frame.window.contains(record.times[peakAt])) {
-        const qreal x = frame.xOf(record.times[peakAt]);
-        drawBox(painter, {x - 3, yOf(peak) - 3.5, 6, 6}, hue, theme.canvas, 3);
-        left = x + 6 + width <= box.right() ? x + 6 : x - 6 - width;
-    }
+    const qreal left = box.right() - width;
+    if (frame.window.contains(record.times[peakAt]))
+        drawBox(painter, {frame.xOf(record.times[peakAt]) - 4, yOf(peak) - 4, 8, 8}, hue, theme.canvas, 4);
     QColor ground = theme.canvas;
     ground.setAlpha(200);
     const QRectF label(std::max<qreal>(left, box.left()), bottom - 15, width, 13);

@@ -79,6 +79,7 @@ QString nameOf(const Phase& phase);
 /// With as many digits as tell apart two times that are `precision` apart: "1.8402 ms".
 QString preciseTime(double time, double precision, double magnitude);
 
+void paintGrid(QPainter& painter, const TimelineFrame& frame, const Theme& theme);
 void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& theme);
 /// Those that would touch `taken` are left out.
 void paintTickLabels(QPainter& painter, const TimelineFrame& frame, const QRectF& taken, const Theme& theme);

@@ -1,53 +1,27 @@
-// The spans of the timeline's rows, and the bands and arrows between them.
+// The spans of the timeline's rows.
 
 #include "base/units.h"
-#include "ui/scene/timeline_frame.h"
+#include "ui/scene/timeline_links.h"
+#include "ui/scene/timeline_pixels.h"
 
 #include <QImage>
 #include <QPainter>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+
 #include <unordered_map>
 
 namespace shardscope {
 namespace {
 
-/// Beyond these counts, links hide more than they tell.
-constexpr std::size_t kMostBands = 160;
-constexpr std::size_t kMostArrows = 200;
 constexpr int kLowestLabelledRow = 11;
 constexpr int kNarrowestLabelledSpan = 26;
-/// In a pixel of at least this many spans, one this many times as long as the usual longest is an outlier.
-constexpr std::uint32_t kCrowdedPixel = 4;
-constexpr float kOutlierFactor = 4;
-
-QRgb blend(QRgb from, QRgb to, float share) {
-    const auto part = static_cast<std::uint32_t>(share * 256);
-    const std::uint32_t redBlue = ((from & 0xFF00FFU) * (256 - part) + (to & 0xFF00FFU) * part) >> 8;
-    const std::uint32_t green = ((from & 0xFF00U) * (256 - part) + (to & 0xFF00U) * part) >> 8;
-    return 0xFF000000U | (redBlue & 0xFF00FFU) | (green & 0xFF00U);
-}
-
-float totalOf(const MergedSpans& pixel) {
-    return std::accumulate(pixel.time.begin(), pixel.time.end(), 0.0F);
-}
-
-/// The use with the most time; but a transfer is what the user looks for, so a fair share of one wins.
-std::size_t plainestUse(const MergedSpans& pixel, float total) {
-    constexpr auto kTransfer = static_cast<std::size_t>(TimeUse::Transfer);
-    return pixel.time[kTransfer] > total / 3 ? kTransfer : std::ranges::max_element(pixel.time) - pixel.time.begin();
-}
-
 class RowPainter {
 public:
     RowPainter(QPainter& painter, const TimelineFrame& frame, const Theme& theme)
         : m_painter(painter), m_frame(frame), m_recording(frame.recording()), m_theme(theme), m_grid(frame.grid()),
-          m_ground(theme.canvas.rgb()) {
-        for (std::size_t use = 0; use < kTimeUses; ++use)
-            m_fills[use] = fillOf(static_cast<TimeUse>(use), m_recording.measured, theme).rgb();
-    }
+          m_ground(theme.canvas.rgb()), m_pixels(frame, theme), m_links(painter, frame, theme) {}
 
     void paint() {
         std::vector<Gathered> rows;
@@ -59,16 +33,12 @@ public:
                 rows.push_back(gather(*row));
         }
         m_painter.setClipRect(m_frame.body);
-        const std::vector<CallId> collectives = widestCollectives();
-        for (const CallId call : collectives)
-            paintBand(m_recording.calls[call], m_calls[call]);
+        m_links.paintBehind();
         for (const Gathered& row : rows)
             paintRow(row);
         paintHeatMap(bands);
         m_painter.setClipRect(m_frame.body.adjusted(0, 0, 4, 0));
-        for (const CallId call : collectives)
-            paintJoin(m_recording.calls[call], m_calls[call]);
-        paintArrows();
+        m_links.paintOver();
     }
 
 private:
@@ -79,10 +49,6 @@ private:
         QImage thin;
         /// A span longer than this stands out from the crowd around it.
         float outlier = 0;
-    };
-    struct Member {
-        ProcessId process = -1;
-        QRect rect;
     };
     struct SiteLook {
         QString name;
@@ -95,81 +61,14 @@ private:
         QColor fill;
     };
 
-    void zoom(const TimelineRow& row, double narrowest) {
-        m_zoomed.narrowest = narrowest;
-        m_zoomed.wide.clear();
-        m_zoomed.thinCalls.clear();
-        m_zoomed.merged.assign(m_grid.width, {});
-        for (const TrackRef track : row.tracks)
-            m_frame.summary->zoom(track.lane, track.depth, m_grid, m_zoomed);
-    }
-
     Gathered gather(const TimelineRow& row) {
         if (row.kind != TimelineRow::Kind::Spans)
             return {&row};
-        zoom(row, row.height >= kLowestLabelledRow ? 4 : 6);
+        m_pixels.zoom(row, row.height >= kLowestLabelledRow ? 4 : 6);
         const QRect rect = m_frame.rectOf(row);
-        if (m_frame.clipOf(row.top).contains(rect.center())) {
-            for (const TrackRef track : row.tracks)
-                m_laneRows[track.lane].emplace_back(track.depth, rect);
-            for (const std::vector<Span>* spans : {&m_zoomed.wide, &m_zoomed.thinCalls})
-                for (const Span& span : *spans)
-                    if (span.call && m_recording.sites[span.site].kind == SpanKind::Communication)
-                        m_calls[*span.call].push_back({row.process, m_frame.rectOf(row, span.start, span.end)});
-        }
-        const float outlier = outlierLength();
-        return {&row, m_zoomed.wide, thinImage(rect.height(), outlier), outlier};
-    }
-
-    float outlierLength() const {
-        std::vector<float> longest;
-        for (const MergedSpans& pixel : m_zoomed.merged)
-            if (pixel.count >= kCrowdedPixel)
-                longest.push_back(pixel.longest);
-        if (longest.size() < 50)
-            return std::numeric_limits<float>::max();
-        const auto usual = longest.begin() + std::ssize(longest) * 49 / 50;
-        std::ranges::nth_element(longest, usual);
-        return *usual * kOutlierFactor;
-    }
-
-    /// A crowded pixel is a stack of what its time went on, in which even the rarest use has a dot. It is the paler
-    /// the more of it was idle.
-    QImage thinImage(int height, float outlier) const {
-        if (std::ranges::none_of(m_zoomed.merged, [](const MergedSpans& pixel) { return pixel.count > 0; }))
-            return {};
-        QImage image(m_grid.width, height, QImage::Format_ARGB32_Premultiplied);
-        image.fill(0);
-        auto* const bits = reinterpret_cast<QRgb*>(image.bits());
-        for (int x = 0; x < m_grid.width; ++x) {
-            const MergedSpans& pixel = m_zoomed.merged[x];
-            const float total = pixel.count > 0 ? totalOf(pixel) : 0;
-            if (total <= 0)
-                continue;
-            const float busy = std::min(total / static_cast<float>(m_grid.nanosPerPixel), 1.0F);
-            const float strength = (0.55F + 0.45F * busy) * (m_frame.search ? 0.3F : 1.0F);
-            if (pixel.count < kCrowdedPixel) {
-                // A few spans keep their edges: a stack would only fray them.
-                const QRgb color = blend(m_ground, m_fills[plainestUse(pixel, total)], strength);
-                for (int y = 0; y < height; ++y)
-                    bits[y * m_grid.width + x] = color;
-                continue;
-            }
-            auto left = static_cast<int>(std::ranges::count_if(pixel.time, [](float time) { return time > 0; }));
-            float done = 0;
-            for (int use = 0, y = 0; use < static_cast<int>(kTimeUses) && y < height; ++use) {
-                if (pixel.time[use] <= 0)
-                    continue;
-                done += pixel.time[use];
-                const auto fair = static_cast<int>(done / total * static_cast<float>(height) + 0.5F);
-                const int to = std::max(y + 1, std::min(fair, height - --left));
-                for (const QRgb color = blend(m_ground, m_fills[use], strength); y < to; ++y)
-                    bits[y * m_grid.width + x] = color;
-            }
-            for (int y = 0; pixel.longest > outlier && y < height; ++y)
-                bits[y * m_grid.width + x] = m_theme.text.rgb();
-        }
-        return image;
+        m_links.add(row, m_pixels.zoomed());
+        const float outlier = m_pixels.outlierLength();
+        return {&row, m_pixels.zoomed().wide, m_pixels.thinImage(rect.height(), outlier), outlier};
     }
 
     void paintHeatMap(const std::vector<const TimelineRow*>& bands) {
@@ -180,11 +79,11 @@ private:
         const int top = bands.front()->top;
         QImage image(m_grid.width, bands.back()->top + bands.back()->height - top, QImage::Format_RGB32);
         for (const TimelineRow* band : bands) {
-            zoom(*band, std::numeric_limits<double>::infinity());
+            m_pixels.zoom(*band, std::numeric_limits<double>::infinity());
             const float strength = anyOdd && !oddness(band).odd() ? 0.6F : 1.0F;
             auto* const line = reinterpret_cast<QRgb*>(image.scanLine(band->top - top));
             for (int x = 0; x < m_grid.width; ++x)
-                line[x] = m_zoomed.merged[x].count > 0 ? heatOf(m_zoomed.merged[x], strength) : m_ground;
+                line[x] = m_pixels.heatAt(x, strength);
             for (int y = 1; y < band->height; ++y)
                 std::copy_n(line, m_grid.width, reinterpret_cast<QRgb*>(image.scanLine(band->top - top + y)));
         }
@@ -196,21 +95,6 @@ private:
                         oddness(band).kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning, 0);
     }
 
-    /// The colour of the main work, fading into that of waiting as the work's share falls.
-    QRgb heatOf(const MergedSpans& pixel, float strength) const {
-        constexpr auto kWait = static_cast<std::size_t>(TimeUse::Wait);
-        std::size_t most = 0;
-        float work = 0;
-        for (std::size_t use = 0; use < kTimeUses; ++use) {
-            if (use == kWait)
-                continue;
-            work += pixel.time[use];
-            most = pixel.time[use] > pixel.time[most] ? use : most;
-        }
-        const float share = std::min(work / static_cast<float>(m_grid.nanosPerPixel), 1.0F);
-        return blend(pixel.time[kWait] > 0 ? m_fills[kWait] : m_ground, m_fills[most], share * strength);
-    }
-
     /// Names shift the shade a little, so that neighbours can be told apart. Host work has no role, so it gets a hue.
     const SiteLook& lookOf(SiteId id) {
         const auto [entry, added] = m_looks.try_emplace(id);
@@ -220,12 +104,12 @@ private:
             for (const char letter : site.name)
                 hash = (hash ^ static_cast<unsigned char>(letter)) * 16777619U;
             hash >>= 8;
-            QColor fill(m_fills[static_cast<std::size_t>(timeUseOf(site))]);
+            QColor fill(m_pixels.fill(timeUseOf(site)));
             if (site.kind == SpanKind::Annotation)
                 fill = QColor::fromHsl(static_cast<int>(185 + hash % 170), m_theme.isDark ? 46 : 66,
                                        m_theme.isDark ? 78 : 204);
             else if (site.kind == SpanKind::Compute)
-                fill = QColor(blend(fill.rgb(), m_ground, static_cast<float>(hash % 4) * 0.045F));
+                fill = QColor(blendColors(fill.rgb(), m_ground, static_cast<float>(hash % 4) * 0.045F));
             entry->second = {qt(site.name), m_recording.measured ? QString() : qt(site.label), fill};
         }
         return entry->second;
@@ -318,7 +202,7 @@ private:
         rect.setWidth(std::max(rect.width() - 1, 1));
         const bool faded = m_frame.search && !m_frame.search->matches(span);
         const auto shown = [&](const QColor& fill) {
-            return faded ? QColor(blend(m_ground, fill.rgb(), 0.25F)) : fill;
+            return faded ? QColor(blendColors(m_ground, fill.rgb(), 0.25F)) : fill;
         };
         const SpanKind kind = m_recording.sites[span.site].kind;
         if (kind == SpanKind::Run)
@@ -356,7 +240,7 @@ private:
         QColor first;
         for (const RunPiece& piece : pieces) {
             const Moment to = span.start + static_cast<Nanos>(piece.end * static_cast<double>(span.end - span.start));
-            const QColor fill(blend(m_ground, m_fills[static_cast<std::size_t>(piece.use)], faded ? 0.25F : 1.0F));
+            const QColor fill(blendColors(m_ground, m_pixels.fill(piece.use), faded ? 0.25F : 1.0F));
             m_painter.fillRect(m_frame.rectOf(row, std::exchange(from, to), to) & rect, fill);
             first = first.isValid() ? first : fill;
         }
@@ -413,109 +297,19 @@ private:
             drawLabel(m_painter, box, detail, font, color);
     }
 
-    /// Those with several members in sight that are wider than some bound, which is as low as keeps them few.
-    std::vector<CallId> widestCollectives() const {
-        std::vector<CallId> calls;
-        for (int least = 3; least == 3 || calls.size() > kMostBands; least *= 2) {
-            calls.clear();
-            for (const auto& [call, members] : m_calls)
-                if (members.size() > 1 && !isPointToPoint(m_recording.calls[call].kind) &&
-                    std::ranges::any_of(members, [&](const Member& each) { return each.rect.width() >= least; }))
-                    calls.push_back(call);
-        }
-        return calls;
-    }
-
-    /// Behind the rows: the transfer, from the first member in sight to the last.
-    void paintBand(const Call& call, const std::vector<Member>& members) {
-        if (call.end == kNever)
-            return;
-        const double left = std::max<double>(m_frame.xOf(call.transferStart), m_frame.body.left());
-        const double right = std::min<double>(m_frame.xOf(call.end), m_frame.body.right() + 1);
-        QColor veil = m_theme.communication;
-        veil.setAlpha(m_theme.isDark ? 58 : 66);
-        if (right > left)
-            m_painter.fillRect(QRect(QPoint(qRound(left), members.front().rect.top()),
-                                     QPoint(std::max(qRound(right) - 2, qRound(left)), members.back().rect.bottom())),
-                               veil);
-    }
-
-    /// Over the rows: the member that the others waited for.
-    void paintJoin(const Call& call, const std::vector<Member>& members) {
-        if (!m_frame.window.contains(call.transferStart) || members.front().rect.height() < 3)
-            return;
-        const double x = m_frame.xOf(call.transferStart);
-        const auto last = std::ranges::find(members, call.lastArrival, &Member::process);
-        if (last != members.end() &&
-            std::ranges::any_of(members, [&](const Member& each) { return each.rect.left() < x - 4; }))
-            paintLastArrival(m_painter, {std::round(x), QRectF(last->rect).center().y()}, m_theme);
-    }
-
-    /// The row of the innermost span there. A flow often leaves at the very start of one.
-    QRect deepestAt(LaneId lane, Moment moment) const {
-        const auto& rows = m_laneRows.at(lane);
-        const auto row = std::find_if(rows.rbegin(), rows.rend() - 1, [&](const auto& each) {
-            return spanAt(m_recording, lane, each.first, moment + 1) || spanAt(m_recording, lane, each.first, moment);
-        });
-        return row->second;
-    }
-
-    void paintArrows() {
-        std::vector<QLineF> arrows;
-        const auto add = [&](const QRectF& from, Moment sent, const QRectF& to, Moment arrived) {
-            const bool down = to.top() > from.top();
-            const QLineF line(m_frame.xOf(sent), from.center().y(), m_frame.xOf(arrived),
-                              down ? to.top() + 2 : to.bottom() - 2);
-            // Far ends are cut off, since the painter's coordinates are limited.
-            const auto cut = [&](QPointF end) {
-                const double x = std::clamp<double>(end.x(), m_frame.body.left() - 20, m_frame.body.right() + 30);
-                return x == end.x() ? end : line.pointAt((x - line.x1()) / line.dx());
-            };
-            if (line.x2() >= m_frame.body.left() && line.x1() <= m_frame.body.right() + 1 && from != to)
-                arrows.emplace_back(cut(line.p1()), cut(line.p2()));
-        };
-        for (const auto& [id, members] : m_calls) {
-            const Call& call = m_recording.calls[id];
-            if (!isPointToPoint(call.kind) || members.size() != 2 || call.end == kNever)
-                continue;
-            const bool down = members[0].process == m_recording.groups[call.group].front();
-            add(members[down ? 0 : 1].rect, call.transferStart, members[down ? 1 : 0].rect, call.end);
-        }
-        if (arrows.size() > kMostArrows)
-            arrows.clear();
-        const std::size_t sends = arrows.size();
-        const std::span<const Flow> flows = m_frame.summary->flowsNear(static_cast<Moment>(m_frame.window.from),
-                                                                       static_cast<Moment>(m_frame.window.to()));
-        for (const Flow& flow : flows.size() <= 250 * kMostArrows ? flows : flows.first(0)) {
-            if (m_laneRows.contains(flow.from) && m_laneRows.contains(flow.to) && flow.arrived != kNever)
-                add(deepestAt(flow.from, flow.sent), flow.sent, deepestAt(flow.to, flow.arrived), flow.arrived);
-            if (arrows.size() > sends + kMostArrows) {
-                arrows.resize(sends);
-                break;
-            }
-        }
-        QColor color = m_theme.text;
-        color.setAlpha(arrows.size() > 60 ? 110 : 185);
-        for (const QLineF& arrow : arrows)
-            drawArrow(m_painter, arrow.p1(), arrow.p2(), color, 0.9);
-    }
-
     QPainter& m_painter;
     const TimelineFrame& m_frame;
     const Recording& m_recording;
     const Theme& m_theme;
     PixelGrid m_grid;
     QRgb m_ground;
-    std::array<QRgb, kTimeUses> m_fills = {};
+    TimelinePixels m_pixels;
+    TimelineLinks m_links;
     QFont m_font = Theme::font(11);
     QFont m_smallFont = Theme::font(10);
     QFont m_tagFont = Theme::font(10, QFont::DemiBold);
-    ZoomedTrack m_zoomed;
+
     std::unordered_map<SiteId, SiteLook> m_looks;
-    /// Each call's members in sight, from top to bottom.
-    std::map<CallId, std::vector<Member>> m_calls;
-    /// Each lane's depths in sight.
-    std::unordered_map<LaneId, std::vector<std::pair<int, QRect>>> m_laneRows;
     /// Of the row that is being painted.
     std::vector<Tag> m_tags;
     bool m_labels = false;

@@ -220,9 +220,16 @@ void TimelineScene::paint(QPainter& painter, const QRectF&, const Theme& theme) 
 void TimelineScene::paintBase(QPainter& painter, const Theme& theme) const {
     painter.save();
     painter.setRenderHint(QPainter::Antialiasing);
-    paintRuler(painter, m_frame, theme);
+    paintGrid(painter, m_frame, theme);
     paintGutter(painter, m_frame, theme);
     paintRows(painter, m_frame, theme);
+    if (m_frame.mostScroll() > 0) {
+        // Qt writes no clipping into SVG, so what sticks out of the body is covered.
+        const QRect& all = m_frame.bounds;
+        painter.fillRect(QRect(all.topLeft(), QPoint(all.right(), m_frame.body.top() - 1)), theme.canvas);
+        painter.fillRect(QRect(QPoint(all.left(), m_frame.memory.top()), size().toSize()), theme.canvas);
+    }
+    paintRuler(painter, m_frame, theme);
     paintFooter(painter, m_frame, theme);
     painter.setClipRect(m_frame.body);
     if (m_frame.search) {

@@ -1,0 +1,128 @@
+#include "ui/scene/mesh_grids.h"
+
+#include "ui/scene/paint.h"
+#include "ui/scene/scene.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace shardscope::mesh_grids {
+namespace {
+
+constexpr const char* kOther = "other";
+/// Up to this many hosts, each is a table of its own; beyond, each is a row.
+constexpr std::size_t kMostTitledHosts = 4;
+
+void addHostGrids(const Recording& recording, const std::vector<ProcessId>& processes, std::vector<Grid>& grids) {
+    std::map<int, std::vector<ProcessId>> byHost;
+    for (const ProcessId process : processes)
+        byHost[recording.processes[process].host].push_back(process);
+    if (byHost.size() <= kMostTitledHosts || byHost.begin()->first < 0 ||
+        byHost.rbegin()->first > 4 * std::ssize(byHost)) {
+        for (auto& [host, members] : byHost) {
+            const QString name = host >= 0                             ? QString("host %1").arg(host)
+                                 : grids.empty() && byHost.size() == 1 ? ""
+                                                                       : "others";
+            grids.push_back({name, {""}, {std::ssize(members)}, std::move(members)});
+        }
+        return;
+    }
+    Grid grid{{}, {"host", "device"}, {byHost.rbegin()->first + 1, 0}};
+    for (const auto& [host, members] : byHost)
+        grid.shape[1] = std::max(grid.shape[1], std::ssize(members));
+    grid.members.assign(elementCount(grid.shape), -1);
+    for (const auto& [host, members] : byHost)
+        std::ranges::copy(members, grid.members.begin() + host * grid.shape[1]);
+    grids.push_back(std::move(grid));
+}
+
+/// Enough for the number of any index along this axis.
+qreal widestNumber(const Grid& grid, int axis) {
+    const QFont font = Theme::font(10);
+    qreal width = textWidth(QString(QString::number(grid.shape[axis] - 1).size(), '4'), font);
+    for (const AxisIndices& indices : grid.folds[axis])
+        if (indices.size() > 1)
+            width = std::max(width, textWidth(textOf(indices, grid.shape[axis]), font));
+    return std::ceil(width);
+}
+
+} // namespace
+
+std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh> meshes) {
+    std::vector<Grid> grids;
+    std::vector<bool> placed(recording.processes.size(), false);
+    for (const NamedMesh& named : meshes) {
+        Grid grid{qt(named.name), named.mesh.axisNames(), named.mesh.shape()};
+        for (const Rank rank : named.mesh.ranks())
+            grid.members.push_back(processOfRank(recording, rank));
+        const auto same = [&](const Grid& other) { return other.shape == grid.shape && other.members == grid.members; };
+        if (grid.members.empty() || grid.shape.empty() || std::ranges::any_of(grids, same))
+            continue;
+        for (const ProcessId member : grid.members)
+            if (member >= 0)
+                placed[member] = true;
+        grids.push_back(std::move(grid));
+    }
+    std::vector<ProcessId> others;
+    for (ProcessId process = 0; process < std::ssize(placed); ++process)
+        if (!placed[process])
+            others.push_back(process);
+    if (grids.size() == 1 && others.empty())
+        grids[0].name.clear();
+    if (!others.empty())
+        addHostGrids(recording, others, grids);
+    return grids;
+}
+
+QString textOf(const AxisIndices& indices, std::int64_t length) {
+    if (indices.size() == 1)
+        return QString::number(indices[0]);
+    if (indices.back() - indices.front() + 1 == std::ssize(indices))
+        return QString("%1–%2").arg(indices.front()).arg(indices.back());
+    if (std::ssize(indices) * 2 > length)
+        return kOther;
+    return QString("%1, %2").arg(indices[0]).arg(indices[1]) + (indices.size() > 2 ? "…" : "");
+}
+
+QString textOf(const Grid& grid, int axis, const AxisIndices& indices) {
+    const QString name = qt(grid.axes[axis]);
+    const QString text = textOf(indices, grid.shape[axis]);
+    return (text == kOther ? text + " " + name : name + " " + text).trimmed();
+}
+
+void foldGrid(Grid& grid, const std::vector<int>& likeness) {
+    std::vector<int> values(grid.members.size());
+    std::iota(values.begin(), values.end(), 0);
+    for (std::size_t place = 0; place < values.size() && !likeness.empty(); ++place)
+        values[place] = grid.members[place] < 0 ? -1 : likeness[grid.members[place]];
+    grid.folds = foldAxes(grid.shape, values);
+    grid.labelWidths.clear();
+    for (int axis = 0; axis < std::ssize(grid.shape); ++axis)
+        grid.labelWidths.emplace_back(textWidth(qt(grid.axes[axis]), Theme::font(10)) + 4, widestNumber(grid, axis));
+}
+
+void addTables(const Grid& grid, std::vector<Table>& tables) {
+    std::vector<int> axes(grid.shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::ranges::stable_sort(axes, {}, [&](int axis) { return grid.folds[axis].size(); });
+    const auto outer = std::max<std::ptrdiff_t>(std::ssize(axes) - 2, 0);
+    std::sort(axes.begin(), axes.begin() + outer);
+    std::sort(axes.begin() + outer, axes.end());
+    std::vector<Table> made = {{&grid, grid.name, std::vector<const AxisIndices*>(axes.size()),
+                                axes.size() > 1 ? axes[outer] : -1, axes.back()}};
+    for (const int axis : std::span(axes).first(outer)) {
+        std::vector<Table> split;
+        for (const Table& table : made) {
+            for (const AxisIndices& indices : grid.folds[axis]) {
+                Table& part = split.emplace_back(table);
+                part.place[axis] = &indices;
+                part.title += (part.title.isEmpty() ? "" : ", ") + textOf(grid, axis, indices);
+            }
+        }
+        made = std::move(split);
+    }
+    std::ranges::move(made, std::back_inserter(tables));
+}
+
+} // namespace shardscope::mesh_grids
