@@ -90,7 +90,8 @@ public:
                     !seen.insert(output).second)
                     continue;
                 m_forward.push_back(variable.name);
-                if (!isRead[output] && job.fetch.empty() && op.allOutputs().size() == 1)
+                if (!isRead[output] && job.fetch.empty() && op.allOutputs().size() == 1 &&
+                    variable.kind == VarKind::Dense)
                     m_outputs.push_back(variable.name);
             }
         }
@@ -100,7 +101,8 @@ public:
                     noteAdam(op);
     }
 
-    std::int64_t compared() const { return m_compared; }
+    /// Whether there were results, and all of them were known on both sides.
+    bool comparedAll() const { return m_compared > 0 && !m_metUnknown; }
 
     /// Nothing if all the step's results agree.
     std::optional<Difference> compareStep(int step) {
@@ -204,6 +206,7 @@ private:
         };
         const Tensor got = valueOf(m_run);
         const Tensor expected = valueOf(m_twin);
+        m_metUnknown = m_metUnknown || !got.known() || (m_twin.fetched.contains(name) && !expected.known());
         // The mean of micro-batches' activations has no counterpart in a whole batch.
         if (!got.known() || !expected.known() || (m_job.pipeline && got.count() != expected.count()))
             return std::nullopt;
@@ -214,10 +217,12 @@ private:
 
     std::optional<Difference> compareVariable(const std::string& name, int step) {
         const Tensor expected = twinValue(name, step);
+        m_metUnknown = m_metUnknown || (!expected.known() && expected.count() != 0);
         if (!expected.known() || expected.count() == 0)
             return std::nullopt;
         const auto pieceOf = [&](Rank rank) -> std::optional<Tensor> {
             const auto version = rank < std::ssize(m_job.ranks) ? versionAfter(m_ours, rank, name, step) : std::nullopt;
+            m_metUnknown = m_metUnknown || (version && !version->value.tensor().known());
             return version && version->value.tensor().known() ? std::optional(version->value.tensor()) : std::nullopt;
         };
         const Allowance allowance = allowanceFor(name, expected, step);
@@ -259,6 +264,7 @@ private:
     std::map<std::string, std::string> m_adamMoments;
     std::map<std::string, Tensor> m_noise;
     std::int64_t m_compared = 0;
+    bool m_metUnknown = false;
 };
 
 } // namespace
@@ -286,11 +292,11 @@ TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin) 
                   .fix = "Look at what the ranks reduce, scale or leave partial just before this value.",
                   .place = comparer.placeOf(*difference)}}};
     }
-    if (comparer.compared() > 0)
+    if (comparer.comparedAll())
         return {true, {}};
     return {std::nullopt,
             {{Severity::Info, "nothing_to_compare",
-              "No result has known values both on the ranks and on one device, so none is compared."}}};
+              "Not every result is known both on the ranks and on one device, so there is no verdict."}}};
 }
 
 } // namespace shardscope

@@ -5,7 +5,7 @@
 namespace shardscope {
 
 struct TwinComparison {
-    /// Nothing if no result could be compared: unknown never counts as equal.
+    /// Nothing if no result differs but some is unknown: unknown never counts as equal.
     std::optional<bool> matches;
     std::vector<Finding> findings;
 };

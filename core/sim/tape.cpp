@@ -35,7 +35,7 @@ std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& 
         if (action.kind == Action::Kind::Fault || progress.stopRequested())
             return nullptr;
         if (action.kind == Action::Kind::Call) {
-            if (action.comm->kind == CommKind::Recv && !action.tensor->sized())
+            if (action.comm->kind == CommKind::Recv && action.tensor->bytes() < 0)
                 return nullptr;
             script.deliver({.ticket = action.ticket});
         }

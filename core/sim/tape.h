@@ -9,7 +9,7 @@ namespace shardscope {
 using Tape = std::vector<Action>;
 
 /// Adds the tape's runs to `recording`. It gives null if the script cannot do without its peers, because a condition
-/// or a received shape depends on them. The tape points into `script`, which must outlive it.
+/// or a received size depends on them. The tape points into `script`, which must outlive it.
 std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& setting, Recording& recording,
                                        const Progress& progress);
 

@@ -64,7 +64,7 @@ Job randomPipeline(std::uint64_t seed, int width) {
         chain += std::array{"h = relu(h)\n", "h = tanh(h)\n", "h = all_reduce(h, ring_id=1)\n",
                             "h = all_reduce(h, ring_id=1, sync=false)\ng = relu(x)\n"}[key.bits(i) % 4];
     const std::string first = "x = input([8, 4])\nh = relu(x)\n" + chain + "send(h, ring_id=2, peer=1)\n";
-    const std::string second = "x = input([8, 4])\nh = recv([8, 4], ring_id=2, peer=0)\n" + chain;
+    const std::string second = "x = input([8, 4])\nh = recv([8, 4], dtype='float32', ring_id=2, peer=0)\n" + chain;
     std::vector<std::string> sketches(width, first);
     sketches.resize(2 * static_cast<std::size_t>(width), second);
     Job job = sketchJob(sketches);
