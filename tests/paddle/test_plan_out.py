@@ -45,4 +45,6 @@ def test_paddle_runs_the_clip_and_gradient_merge_that_we_write(captured, shardsc
 
     shardscope("plan", tmp_path / "alone.yaml", "--out", tmp_path / "out")
     paddles = [float(loss) for (loss,) in loaded(python, tmp_path / "out", "loss")]
-    np.testing.assert_allclose(paddles, shardscope("run", tmp_path / "alone.yaml")["fetch"][scenario["fetch"][0]], rtol=1e-4)
+    np.testing.assert_allclose(
+        paddles, shardscope("run", tmp_path / "alone.yaml")["fetch"][scenario["fetch"][0]], rtol=1e-4
+    )

@@ -96,6 +96,24 @@ private slots:
         QCOMPARE(callsOf(*workspace, 0), "send gelu [8, 12]; recv gelu@GRAD [8, 12]");
     }
 
+    void sendsBoolAsIntegersAndRestoresLod() {
+        DescModel model;
+        const std::string x = model.feed("x", {8, 6}), hidden = model.linear(x, "a", 6);
+        const std::string less = model.op("less_than", {{"X", x}, {"Y", hidden}}, {8, 6});
+        model.main.variable(model.main.find(less)).dtype = DType::Bool;
+        for (const std::string& name : {x, hidden})
+            model.main.variable(model.main.find(name)).lodLevel = 1;
+        const std::string chosen = model.op("where", {{"Condition", less}, {"X", hidden}, {"Y", x}}, {8, 6});
+        model.loss(model.linear(chosen, "b", 4));
+        const WorkspacePtr workspace =
+            must(openDescJob(model, kTwoStages + "place: [{block: 0, ops: [3], mesh: second}]", {}));
+        std::vector<std::string> types;
+        for (const Op& op : workspace->plan->ranks[1].main->blocks[0].ops)
+            types.push_back(op.type);
+        VERIFY_CONTAINS(join(types, " "), "recv_v2 lod_reset assign recv_v2 cast assign where");
+        QCOMPARE(workspace->matchesOneDevice, true);
+    }
+
     void recomputesBetweenCheckpoints() {
         const WorkspacePtr workspace = planned(twoLayers(), kSquare + kMegatron + "checkpoints: [b]");
         const Program& rank = *workspace->plan->ranks[0].main;

@@ -53,6 +53,8 @@ public:
             for (std::size_t i = 0; i < node.outputs.size(); ++i)
                 dropIdleSplits(node.views.outputs[i], m_graph.tensors[node.outputs[i]].variable, node.mesh, *node.op);
             checkSoundness(node, m_rules[index]);
+            if (m_job.corrected)
+                keepSequencesWhole(node);
             for (std::size_t i = 0; i < node.outputs.size(); ++i) {
                 TensorNode& tensor = m_graph.tensors[node.outputs[i]];
                 if (tensor.mesh != node.mesh || tensor.mapping == node.views.outputs[i] || node.op->type == "while")
@@ -230,6 +232,22 @@ private:
                      .place = m_job.placeOf(op, id)});
             mapping[axis] = -1;
         }
+    }
+
+    /// A gather or a cut loses the LoD, so a corrected plan splits no sequence tensor, nor any op on one.
+    void keepSequencesWhole(OpNode& node) {
+        bool hasSequences = false;
+        for (const auto* side : {&node.inputs, &node.outputs})
+            for (const int operand : *side)
+                if (TensorNode& tensor = m_graph.tensors[operand];
+                    m_job.program.variable(tensor.variable).lodLevel > 0) {
+                    std::ranges::fill(tensor.mapping, -1);
+                    hasSequences = true;
+                }
+        for (auto* side : {&node.views.inputs, &node.views.outputs})
+            for (DimsMapping& mapping : *side)
+                if (hasSequences)
+                    std::ranges::fill(mapping, -1);
     }
 
     void checkSoundness(OpNode& node, const OpRule& rule) {

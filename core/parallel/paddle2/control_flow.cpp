@@ -80,17 +80,16 @@ ProcessMesh widenBlock(Planning& job, int block, int& widened) {
 
 } // namespace
 
-bool hasBlocksBeyondForward(const Program& program) {
-    return std::ranges::any_of(program.blocks, [](const Block& block) {
-        return std::ranges::any_of(block.ops,
-                                   [](const Op& op) { return op.role != OpRole::Forward && !op.blocks.empty(); });
-    });
+bool trainsInBlock(const Program& program, const Op& op) {
+    const auto isTrained = [&](VarId id) { return program.variable(id).parameter || primalOf(program, id) != kNoVar; };
+    return !op.blocks.empty() && op.role != OpRole::Forward &&
+           (op.role == OpRole::Backward || std::ranges::any_of(op.allInputs(), isTrained));
 }
 
 std::string widenControlFlow(Planning& job) {
     if (!job.corrected)
         return "";
-    if (hasBlocksBeyondForward(job.program)) {
+    if (std::ranges::any_of(job.program.blocks[0].ops, [&](const Op& op) { return trainsInBlock(job.program, op); })) {
         pinBlocks(job);
         joinArrayUsers(job);
         return "Runs the loops and branches, which have gradients, unsplit on all ranks.";

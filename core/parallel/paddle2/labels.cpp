@@ -79,11 +79,12 @@ using Axes = Labeller::Axes;
 void broadcast(Labeller& op) {
     const Shape full = op.firstOf({"ParamOut", "Out"}).shape;
     const std::int64_t start = op.type().starts_with("elementwise_") ? op.integer("axis", -1) : -1;
+    const bool unary = isOneOf(op.type(), {"scale", "assign", "gelu", "silu", "dropout"});
     for (Axes& axes : op.all()) {
         const std::int64_t lacking = std::ssize(full) - axes.count();
         const std::int64_t offset = start >= 0 ? std::min(start, lacking) : lacking;
         for (int axis = 0; axis < axes.count() && lacking >= 0; ++axis)
-            if (axes.shape[axis] != 1)
+            if (axes.shape[axis] != 1 || (unary && axes.shape == full))
                 axes.set(axis, static_cast<int>(offset + axis));
     }
 }

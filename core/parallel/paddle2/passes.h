@@ -30,7 +30,8 @@ std::string partition(Planning& job);
 Result<bool> holdsMicroBatch(const Planning& job);
 /// Notes feeds whose batches are split in different ways under a pipeline. The layouts must be complete.
 void checkFeedSplits(Planning& job);
-/// Whether an op outside the forward pass owns a block, as the gradient of a loop or a branch does.
-bool hasBlocksBeyondForward(const Program& program);
+/// Whether the op owns a block that computes gradients or updates parameters. One that only sets the learning rate
+/// does neither.
+bool trainsInBlock(const Program& program, const Op& op);
 
 } // namespace shardscope::paddle2

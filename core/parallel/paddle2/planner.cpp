@@ -82,7 +82,7 @@ Result<ProcessMesh> checkRequest(const PlanRequest& request) {
 void checkControlFlow(Planning& job) {
     for (const Block& block : job.program.blocks)
         for (const Op& op : block.ops) {
-            if (op.role == OpRole::Forward || op.blocks.empty())
+            if (!trainsInBlock(job.program, op))
                 continue;
             const bool raises = op.type == "conditional_block_grad";
             job.refuse({.severity = raises ? Severity::Error : Severity::Warning,

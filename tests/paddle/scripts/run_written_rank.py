@@ -21,7 +21,9 @@ def load(path):
 paddle.enable_static()
 folder = Path(sys.argv[1])
 scenario = yaml.safe_load((folder / "scenario.yaml").read_text())
-ranks = {rank: [load(folder / entry[key]) for key in ("program", "startup")] for rank, entry in scenario["ranks"].items()}
+ranks = {
+    rank: [load(folder / entry[key]) for key in ("program", "startup")] for rank, entry in scenario["ranks"].items()
+}
 for rank, (main, _) in ranks.items():
     rings = {op.attr("ring_id") for block in main.blocks for op in block.ops if op.has_attr("ring_id")}
     assert rings <= {0, *scenario["ranks"][rank].get("groups", {})}
