@@ -152,6 +152,8 @@ private slots:
         };
         QCOMPARE(tensorIn(0), "h");
         QCOMPARE(window.move().variable, "h");
+        window.document().setTheme(Theme::dark());
+        QCOMPARE(table.currentIndex().row(), 0);
         window.picture("reshard-job");
         QHeaderView& header = *table.header();
         QTest::mouseClick(header.viewport(), Qt::LeftButton, {},

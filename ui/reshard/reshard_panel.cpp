@@ -236,7 +236,7 @@ void ReshardPanel::refresh(Changes changes) {
     m_table->setVisible(!onBench() && workspace->plan && !workspace->plan->moves.empty());
     if (onBench())
         showBench();
-    else if (!m_awaitsTraffic && changes != ThemeChange)
+    else if (!m_awaitsTraffic)
         showJob(changes.testFlag(CursorChange));
 }
 

@@ -23,6 +23,10 @@ QString menuText(std::string_view text) {
     return qt(text).replace('&', "&&");
 }
 
+bool scenarioNames(const Workspace& workspace, const ProcessMesh& mesh) {
+    return std::ranges::count(workspace.scenario->annotations.meshes, mesh, &NamedMesh::mesh) > 0;
+}
+
 } // namespace
 
 const ReshardRequest& ReshardPanel::request() const {
@@ -166,7 +170,8 @@ void ReshardPanel::fillMeshMenu(QMenu& menu, Side side) {
 
 void ReshardPanel::editMesh(Side side) {
     const ProcessMesh& mesh = layoutOf(side).mesh;
-    const std::string name = onBench() ? "" : meshNameIn(*document().workspace(), mesh);
+    const std::string name =
+        !onBench() && scenarioNames(*document().workspace(), mesh) ? meshNameIn(*document().workspace(), mesh) : "";
     const QString title = !name.empty()          ? qt(fmt::format("Mesh '{}', for all that is on it", name))
                           : side == Side::Source ? "Source mesh"
                                                  : "Target mesh";
@@ -207,7 +212,7 @@ void ReshardPanel::setMesh(Side side, const ProcessMesh& mesh, bool bothSides) {
         return say(obstacle);
     const Workspace& workspace = *document().workspace();
     // A mesh that the scenario does not name cannot be replaced there, so the tensor gets the new one to itself.
-    if (std::ranges::count(workspace.scenario->annotations.meshes, layoutOf(side).mesh, &NamedMesh::mesh) == 0)
+    if (!scenarioNames(workspace, layoutOf(side).mesh))
         return setLayoutOf(side, movedTo(layoutOf(side), mesh));
     commit(withMeshReplaced(workspace, layoutOf(side).mesh, mesh), "Edit Mesh");
 }
