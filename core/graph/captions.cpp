@@ -124,12 +124,13 @@ bool isInserted(const Subject& subject, const Op& op) {
         return true;
     // A pass may also make the user's op into its own kind, as an embedding becomes c_embedding.
     const Op& origin = subject.source->op(op.origin);
-    const std::vector<VarId> results = op.allOutputs();
-    const std::vector<VarId> before = origin.allOutputs();
-    const bool sameResult = !results.empty() && !before.empty() &&
-                            subject.program->variable(results[0]).name == subject.source->variable(before[0]).name;
-    const bool inPlace = sameResult && std::ranges::count(op.allInputs(), results[0]) > 0;
-    return origin.type != op.type && (!sameResult || inPlace || communicationOf(op));
+    const auto shares = [&](const std::vector<VarId>& own, const std::vector<VarId>& before) {
+        return std::ranges::any_of(own, [&](VarId id) {
+            return std::ranges::count(before, subject.source->find(subject.program->variable(id).name)) > 0;
+        });
+    };
+    return origin.type != op.type &&
+           !(shares(op.allInputs(), origin.allInputs()) && shares(op.allOutputs(), origin.allOutputs()));
 }
 
 bool isSparse(const Op& op) {

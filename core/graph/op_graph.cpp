@@ -20,6 +20,8 @@ bool isOneOf(std::string_view type, std::initializer_list<std::string_view> type
 }
 
 bool isConstant(const Op& op) {
+    if (op.type == "pd_op.assign_value_") // it overwrites a fresh constant
+        return true;
     return isOneOf(op.shortType(), {"full", "full_int_array", "fill_constant", "assign_value", "constant"}) &&
            op.allInputs().empty();
 }
@@ -86,8 +88,12 @@ void OpGraph::findHosts() {
         const bool constant = isConstant(guest);
         if (!constant && !isSource(guest) && guest.type != "builtin.combine")
             continue;
-        OpId reader = size();
-        for (const VersionId written : m_flow.writesOf(m_nodes[id].ref)) {
+        // One that a pass left unread goes into the next op.
+        const std::span<const VersionId> writes = m_flow.writesOf(m_nodes[id].ref);
+        const bool unread =
+            guest.shortType() == "full_int_array" && writes.size() == 1 && m_flow.version(writes[0]).readers.empty();
+        OpId reader = unread ? id + 1 : size();
+        for (const VersionId written : writes) {
             const std::vector<OpRef>& readers = m_flow.version(written).readers;
             if (!readers.empty() && !(constant && variableOf(written).persistable))
                 reader = std::min(reader, m_flow.positionOf(readers.front()));
@@ -124,11 +130,13 @@ void OpGraph::findOperands() {
         const std::vector<VarId> shapeOnly =
             m_nodes[id].phase == OpRole::Forward ? std::vector<VarId>() : shapeOnlyInputsOf(op(id));
         for (const VersionRead& read : m_flow.readsOf(m_nodes[id].ref)) {
-            if (std::ranges::find(shapeOnly, read.operand) != shapeOnly.end())
+            const OpRef source = m_flow.version(read.version).writer;
+            const bool saved = !source.valid() || m_nodes[m_flow.positionOf(source)].phase == OpRole::Forward;
+            if (saved && std::ranges::find(shapeOnly, read.operand) != shapeOnly.end())
                 continue;
             Operand operand{read.version, -1, isWeight(*m_program, m_program->variable(read.operand))};
-            if (const OpRef ref = m_flow.version(read.version).writer; ref.valid()) {
-                const OpId writer = m_flow.positionOf(ref);
+            if (source.valid()) {
+                const OpId writer = m_flow.positionOf(source);
                 const bool guest = m_nodes[writer].host != writer;
                 if (!guest || !isSource(op(writer)))
                     operand.from = m_nodes[writer].host;

@@ -115,7 +115,11 @@ std::vector<Placed> fillPaths(Forest& forest, const Items& items, std::vector<st
         Path path = paths[i] ? std::move(*paths[i]) : i > 0 ? placed.back().path : Path();
         const bool carriesOn = std::ranges::any_of(
             links.before[i], [&](int from) { return commonDepth(placed[from].path, path) == path.size(); });
-        if (!paths[i] && !carriesOn)
+        // What the user wrote after the last layer, such as the loss, is not part of that layer.
+        const OpNode& node = forest.ops()[forest[items[i]].op];
+        const bool follows = next == items.size() && node.phase == OpRole::Forward && !node.communicates &&
+                             forest.ops().program().op(node.ref).reason.empty();
+        if (!paths[i] && (!carriesOn || follows))
             path.resize(next < items.size() ? commonDepth(path, *paths[next]) : 0);
         placed.push_back({items[i], std::move(path)});
     }
@@ -128,6 +132,14 @@ NodeId groupOfCall(Forest& forest, std::span<const Placed> call, std::size_t dep
     Items children = groupFrom(forest, call, depth + 1);
     if (children.size() == 1)
         return children[0];
+    // A block that is most of a named layer would only repeat its name.
+    const auto main = std::ranges::find_if(children, [&](NodeId child) {
+        return forest[child].kind == NodeKind::Block && 2 * forest[child].ops.size() > call.size();
+    });
+    if (main != children.end() && children.size() + forest[*main].children.size() <= kMostChildren) {
+        const NodeId block = *main;
+        children.insert(children.erase(main), forest[block].children.begin(), forest[block].children.end());
+    }
     const std::string& title = call[0].path[depth].title;
     return forest.addGroup(title.empty() ? NodeKind::Block : call[0].path[depth].kind, std::move(children), title);
 }

@@ -48,20 +48,23 @@ Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cu
     standpoint.subject.recording = workspace.recording;
     if (const ProgramPtr main = programAt(*recording, own.program))
         standpoint.subject.program = main;
-    if (const Phase* step = latestPhase(own.steps, cursor))
+    if (const Phase* step = latestPhase(own.steps, cursor)) {
         standpoint.step = step->step;
+        if (step->kind == Phase::Kind::Startup && spec != nullptr && spec->startup)
+            standpoint.subject.program = spec->startup;
+    }
     if (const Phase* part = latestPhase(own.parts, cursor); part != nullptr && part->step == standpoint.step)
         standpoint.microBatch = part->microBatch;
     if (const std::optional<Span> span = activityAt(*recording, process, cursor).span) {
         const Site& site = recording->sites[span->site];
         if (const ProgramPtr program = programAt(*recording, site.program); program && program->has(site.op)) {
-            standpoint.inStartup = spec != nullptr && program == spec->startup;
             standpoint.subject.program = program;
             standpoint.op = site.op;
-            standpoint.stuck = span->open;
         }
     }
-    if (standpoint.inStartup && standpoint.subject.program->op(standpoint.op).dialect == Dialect::Pir)
+    standpoint.inStartup = spec != nullptr && spec->startup && standpoint.subject.program == spec->startup;
+    const auto isPir = [](const Op& op) { return op.dialect == Dialect::Pir; };
+    if (standpoint.inStartup && std::ranges::any_of(spec->startup->blocks[0].ops, isPir))
         standpoint.subject.layouts = nullptr; // a PIR startup numbers its values anew
     return standpoint;
 }

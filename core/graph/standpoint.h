@@ -16,8 +16,6 @@ struct Standpoint {
     bool inStartup = false;
     /// The op that it is in, or last ran. Invalid before the first.
     OpRef op;
-    /// That op never ends.
-    bool stuck = false;
     /// -1 in the startup; and -1 outside a micro-batch.
     int step = -1;
     int microBatch = -1;

@@ -19,7 +19,10 @@ Items slice(const Items& items, int from, int to) {
 }
 
 NodeId blockOf(Forest& forest, Items items) {
-    return items.size() == 1 ? items[0] : forest.addGroup(NodeKind::Block, foldByStructure(forest, std::move(items)));
+    constexpr std::size_t kLongestPlainBlock = 24; // blocks within blocks would all get the same name
+    if (items.size() > kLongestPlainBlock)
+        items = foldByStructure(forest, items);
+    return items.size() == 1 ? items[0] : forest.addGroup(NodeKind::Block, items);
 }
 
 /// Indices of items, of which each feeds only the next.
@@ -74,9 +77,9 @@ Items foldParallel(Forest& forest, const Items& items, bool pressing) {
     }
     std::map<int, std::vector<Chain>> stacks;
     for (const auto& [key, chains] : alike)
-        for (std::vector<Chain>& bunch : bunchesOf(chains, pressing))
+        for (const std::vector<Chain>& bunch : bunchesOf(chains, pressing))
             if (bunch.size() >= kFewestParallel)
-                stacks[bunch.front().front()] = std::move(bunch);
+                stacks[bunch.front().front()] = bunch;
 
     // A stack stands where its first member did, or else just after the last item that feeds it.
     std::vector<double> places(items.size());

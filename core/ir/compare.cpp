@@ -142,7 +142,8 @@ std::vector<std::string> detailsOf(const Program& before, const Op& old, const P
             note(to.name, from.layout ? from.layout->placementsText() : "",
                  to.layout ? to.layout->placementsText() : "");
         }
-    note("mesh", old.sharding ? old.sharding->mesh.text() : "", now.sharding ? now.sharding->mesh.text() : "");
+    if (now.sharding) // a rank's final ops have no mesh, which is no news
+        note("mesh", old.sharding ? old.sharding->mesh.text() : "", now.sharding->mesh.text());
     const auto valueOf = [](const Op& op, const std::string& name) {
         const AttributeValue* value = op.attributes.find(name);
         return value != nullptr ? formatAttribute(*value) : std::string();

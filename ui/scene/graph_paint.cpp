@@ -35,6 +35,14 @@ QColor trafficInk(const Theme& theme) {
     return theme.isDark ? theme.communication.lighter(115) : theme.communication.darker(165);
 }
 
+QString signOf(Severity severity) {
+    return severity == Severity::Info ? "i" : "!";
+}
+
+QColor colorOf(Severity severity, const Theme& theme) {
+    return severity == Severity::Error ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
+}
+
 QColor withAlpha(QColor color, int alpha) {
     color.setAlpha(alpha);
     return color;
@@ -229,11 +237,7 @@ void GraphScene::paintMarks(const Brush& brush, const graph::Box& box) const {
         ring(&box == m_cursorBox ? 5 : 2, theme.accent, std::max(2.0, least));
     QPointF corner = bounds.topRight() + QPointF(-2, 1);
     if (const auto flag = m_flagged.find(box.node); flag != m_flagged.end()) {
-        const Severity severity = flag->second;
-        brush.badge(corner, severity == Severity::Info ? "i" : "!",
-                    severity == Severity::Error     ? theme.failure
-                    : severity == Severity::Warning ? theme.warning
-                                                    : theme.accent);
+        brush.badge(corner, signOf(flag->second), colorOf(flag->second, theme));
         corner.rx() -= 16;
     }
     if (box.caption.lacksKernel && !box.open && brush.zoom >= kDetailZoom)
@@ -340,9 +344,11 @@ std::vector<LegendItem> GraphScene::legend(const Theme& theme) const {
         items.push_back({"dashed: inserted", theme.canvas, theme.dimText});
     if (any([](const graph::Caption& caption) { return caption.lacksKernel; }))
         items.push_back({"? no kernel", theme.waiting});
-    const bool failed = std::ranges::any_of(m_flagged, [](const auto& flag) { return flag.second == Severity::Error; });
+    Severity worst = Severity::Info;
+    for (const auto& [node, severity] : m_flagged)
+        worst = std::min(worst, severity);
     if (!m_flagged.empty())
-        items.push_back({"! finding", failed ? theme.failure : theme.warning});
+        items.push_back({signOf(worst) + " finding", colorOf(worst, theme)});
     return items;
 }
 
