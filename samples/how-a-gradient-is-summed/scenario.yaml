@@ -1,7 +1,7 @@
 title: Where do the ranks exchange data in one training step?
 about: >
-  Three annotations split a two-layer network over a 2x2 mesh, and the rest follows. Look for the all_reduce along mp
-  after the second matmul, and for the reduce_scatter and all_gather along dp around each update, which are ZeRO stage 1.
+  Three annotations split a network over a 2x2 mesh. Look for the all_reduce along mp, and for ZeRO's reduce_scatter
+  and all_gather along dp.
 sketch: |
   x = input([64, 16])
   label = input([64, 4])

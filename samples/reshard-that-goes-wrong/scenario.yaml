@@ -1,7 +1,7 @@
 title: Why do two ranks get the wrong rows?
 about: >
-  The rows of h go from one mesh axis to the other, and Paddle 2.6 lets ranks 1 and 2 keep the rows that they have. Open
-  Reshard to see what each rank gets beside what it should get, then choose another planner for the job.
+  Paddle 2.6 lets ranks 1 and 2 keep rows that should move. Open Reshard to see what each gets, then choose another
+  planner for the job.
 program: main.txt
 meshes:
   grid: {ranks: [[0, 1], [2, 3]], axes: [dp, mp]}

@@ -106,8 +106,10 @@ MainWindow::MainWindow() {
     connect(&m_watcher, &QFileSystemWatcher::directoryChanged, &m_settle, qOverload<>(&QTimer::start));
     connect(&m_settle, &QTimer::timeout, this, &MainWindow::reloadIfChanged);
 
+    // The desktop adds a frame and a title bar, which must not push the transport bar off the screen.
+    constexpr QSize kFrame(8, 40);
     if (!restoreGeometry(QSettings().value("geometry").toByteArray()))
-        resize(screen()->availableSize().boundedTo({1600, 1000}));
+        resize((screen()->availableSize() - kFrame).boundedTo({1600, 1000}));
     showWelcome();
 }
 

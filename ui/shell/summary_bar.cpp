@@ -147,7 +147,7 @@ void SummaryBar::refresh() {
     for (QAction* action : {m_corrected, m_values, m_shapes})
         action->setEnabled(editable);
     m_fidelity->setVisible(editable);
-    m_correctedBox->setVisible(editable && !workspace->release.empty());
+    m_correctedBox->setVisible(editable && workspace->plan);
     if (workspace == nullptr || m_document.busy())
         return;
     if (editable) {
