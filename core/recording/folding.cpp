@@ -1,5 +1,7 @@
 #include "recording/folding.h"
 
+#include "base/units.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -48,9 +50,15 @@ std::string_view stuckIn(const Recording& recording, const Process& process) {
 } // namespace
 
 std::string_view nameOf(Oddness::Kind kind) {
-    static constexpr std::array<std::string_view, 7> names = {
-        "", "waits more", "waits less", "computes less", "computes more", "no data", "culprit"};
+    static constexpr std::array<std::string_view, 8> names = {
+        "", "differs", "waits more", "waits less", "computes less", "computes more", "no data", "culprit"};
     return names[static_cast<std::size_t>(kind)];
+}
+
+std::string describe(const Oddness& oddness) {
+    if (oddness.kind == Oddness::Kind::Differs)
+        return fmt::format("spends {} of the run unlike its peers", formatPercent(oddness.size));
+    return fmt::format("{} than its peers, by {} of the run", nameOf(oddness.kind), formatPercent(oddness.size));
 }
 
 std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const ProcessTotals> totals) {
@@ -83,7 +91,10 @@ std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const Proce
         // A slow rank changes the waits of all that it works with, and they are not odd for that.
         const bool explained = std::ranges::any_of(compute, [](double excess) { return excess > 0; });
         for (std::size_t index = 0; index < peers.size(); ++index) {
-            if (const double excess = compute[index]; excess != 0)
+            // In a trace with no calls, waiting hides inside ops, and the slow rank may seem to compute the least.
+            if (const double excess = compute[index]; excess != 0 && recording.measured && recording.calls.empty())
+                oddness[peers[index]] = {Kind::Differs, std::abs(excess)};
+            else if (excess != 0)
                 oddness[peers[index]] = {excess > 0 ? Kind::ComputesMore : Kind::ComputesLess, std::abs(excess)};
             else if (wait[index] != 0 && !explained)
                 oddness[peers[index]] = {wait[index] > 0 ? Kind::WaitsMore : Kind::WaitsLess, std::abs(wait[index])};

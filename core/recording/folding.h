@@ -23,7 +23,7 @@ struct ProcessTotals {
 
 /// How a process differs from its peers, which are the others of its pipeline stage.
 struct Oddness {
-    enum class Kind : std::uint8_t { None, WaitsMore, WaitsLess, ComputesLess, ComputesMore, NoData, Culprit };
+    enum class Kind : std::uint8_t { None, Differs, WaitsMore, WaitsLess, ComputesLess, ComputesMore, NoData, Culprit };
 
     Kind kind = Kind::None;
     /// The difference from the peers' median, as a fraction of the recording.
@@ -35,6 +35,8 @@ struct Oddness {
 
 /// "culprit", "computes more"; "" for a process that is not odd.
 std::string_view nameOf(Oddness::Kind kind);
+/// "computes more than its peers, by 31% of the run", for an oddness that has a size.
+std::string describe(const Oddness& oddness);
 
 /// By process. Culprits are odd, and so are ranks that left no data, unless most did. So is one whose compute or wait
 /// lies far outside its peers' spread, unless a quarter of them do: then there are two kinds of rank, and none is odd.

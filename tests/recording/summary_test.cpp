@@ -85,6 +85,14 @@ private slots:
         QVERIFY(std::ranges::none_of(RecordingSummary::build(layeredRecording(64, 4))->oddness(), &Oddness::odd));
     }
 
+    void aTraceWithNoCallsDoesNotSayWhoComputesMore() {
+        const auto recording = layeredRecording(8, 4, 3);
+        std::vector<ProcessTotals> totals = RecordingSummary::build(recording)->totals();
+        recording->measured = true;
+        recording->calls.clear();
+        QCOMPARE(oddnessOf(*recording, totals)[3].kind, Oddness::Kind::Differs);
+    }
+
     void anUnknownSizeIsNotZero() {
         const auto recording = layeredRecording(2, 2);
         for (Call& call : recording->calls)

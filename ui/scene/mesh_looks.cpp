@@ -78,6 +78,8 @@ MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, St
             status = kCulprit;
         else if (now.use == TimeUse::Backward || now.use == TimeUse::Optimize)
             status = now.use == TimeUse::Backward ? kBackward : kOptimizing;
+        else if (now.use == TimeUse::Annotation || now.use == TimeUse::Memory)
+            status = now.use == TimeUse::Memory ? kCopying : kOnHost;
         m_statuses.push_back(status);
     }
 }
@@ -122,6 +124,8 @@ CellLook MeshLooks::lookOfStatus(int status) const {
     const auto tinted = [&](const QColor& hue) {
         return CellLook{m_theme.tint(hue, m_theme.isDark ? 0.46 : 0.5).rgb()};
     };
+    if (status == kCopying || status == kOnHost)
+        return tinted(status == kCopying ? m_theme.memory : m_theme.tint(m_theme.compute, 0.45));
     if (status >= kBackward)
         return status == kCulprit ? CellLook{m_theme.failure.rgb()}
                                   : tinted(status == kBackward ? m_theme.backward : m_theme.optimize);
@@ -148,8 +152,9 @@ CellLook MeshLooks::lookOfStatus(int status) const {
 }
 
 QString MeshLooks::nameOfStatus(int status) const {
+    static constexpr const char* names[] = {"backward", "optimizer", "copying", "on the host", "culprit"};
     if (status >= kBackward)
-        return status == kCulprit ? "culprit" : status == kBackward ? "backward" : "optimizer";
+        return names[status - kBackward];
     const auto state = static_cast<ActivityState>(status);
     return state == ActivityState::Computing && m_summary.has(TimeUse::Backward) ? "forward" : qt(nameOf(state));
 }
@@ -243,9 +248,8 @@ QString MeshLooks::caption() const {
             return qt(
                 describeActivity(m_recording, static_cast<ProcessId>(found - m_statuses.begin()), m_state.cursor));
     if (const auto oddest = std::ranges::max_element(m_summary.oddness()); oddest->odd() && oddest->size > 0)
-        return qt(asSentence(fmt::format("{} {} than its peers, by {} of the run",
-                                         m_recording.processes[oddest - m_summary.oddness().begin()].name,
-                                         nameOf(oddest->kind), formatPercent(oddest->size))));
+        return qt(
+            asSentence(m_recording.processes[oddest - m_summary.oddness().begin()].name + " " + describe(*oddest)));
     std::set<int> hosts;
     int last = -1;
     for (const Process& process : m_recording.processes)
@@ -266,7 +270,7 @@ std::vector<LegendItem> MeshLooks::legend() const {
     using enum ActivityState;
     for (const int status :
          {int{kCulprit}, int(Failed), int(NoData), int(Stuck), int(Undecided), int(Computing), int{kBackward},
-          int{kOptimizing}, int(Communicating), int(Waiting), int(Idle), int(Finished)}) {
+          int{kOptimizing}, int{kCopying}, int{kOnHost}, int(Communicating), int(Waiting), int(Idle), int(Finished)}) {
         if (counts[status] == 0)
             continue;
         LegendItem item{qt(formatCount(counts[status])) + " " + nameOfStatus(status), QColor(m_looks[status].fill)};

@@ -144,6 +144,13 @@ private:
                                                    : qt(process.name);
         QColor color = Theme::textOn(QColor(look.fill));
         const int lines = rect.width() < 40 ? 1 : std::min(static_cast<int>(rect.height() - 1) / 13, 3);
+        if (lines < 2 && rect.width() >= 60 && rect.height() >= 13) {
+            const QRectF line = rect.adjusted(5, 0, -3, 0);
+            const qreal used = drawLabel(m_painter, line, number, Theme::font(10, QFont::DemiBold), color);
+            drawLabel(m_painter, line.adjusted(used + 5, 0, 0, 0), m_looks.linesOf(members).front(), Theme::font(10),
+                      color);
+            return;
+        }
         if (lines < 2) {
             if (rect.height() >= 11)
                 drawLabel(m_painter, rect, number,

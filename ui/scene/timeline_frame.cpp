@@ -54,7 +54,8 @@ int TimelineFrame::chromeHeight(const RecordingSummary& summary, int height) {
 }
 
 void TimelineFrame::place(const QRect& where) {
-    const int names = !layout->namesStreams ? 104 : recording().measured ? 220 : 180;
+    const int names =
+        std::clamp(88 + 6 * static_cast<int>(std::min<std::size_t>(layout->longestRowName, 100)), 104, 220);
     const int left = where.left() + std::min(names, where.width() / 3);
     const int width = std::max(where.right() + 1 - kRightMargin - left, 1);
     bounds = where;

@@ -158,6 +158,7 @@ private:
     void push(TimelineRow row) {
         row.top = m_layout.height;
         m_layout.height += row.height;
+        m_layout.longestRowName = std::max(m_layout.longestRowName, row.name.size());
         m_layout.rows.push_back(std::move(row));
     }
 
@@ -188,7 +189,7 @@ private:
         const bool whole = sizes.depths == kAllDepths || (sizes.depths > 0 && !hasDepthsBeyond(record, sizes.depths));
         m_layout.groups.push_back(
             {process, top, m_layout.height - top, whole && sizes.other >= 12, m_arrangement.pinned.contains(process)});
-        m_layout.namesStreams = m_layout.namesStreams || (sizes.depths > 0 && sizes.other >= 12);
+
         m_layout.height += sizes.gap;
     }
 

@@ -63,7 +63,8 @@ struct TimelineLayout {
     int height = 0;
     /// Rows above this stay in place while the others scroll.
     int pinnedHeight = 0;
-    bool namesStreams = false;
+    /// In letters, of the rows that show theirs.
+    std::size_t longestRowName = 0;
 
     const TimelineGroup* groupOf(ProcessId process) const;
 };

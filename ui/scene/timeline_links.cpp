@@ -114,7 +114,7 @@ void TimelineLinks::paintArrows() {
     for (const Flow& flow : flows.size() <= 250 * kMostArrows ? flows : flows.first(0)) {
         if (m_laneRows.contains(flow.from) && m_laneRows.contains(flow.to) && flow.arrived != kNever)
             add(deepestAt(flow.from, flow.sent), flow.sent, deepestAt(flow.to, flow.arrived), flow.arrived);
-        if (arrows.size() > sends + kMostArrows) {
+        if (arrows.size() > sends + std::min<std::size_t>(kMostArrows, m_frame.body.width() / 12)) {
             arrows.resize(sends);
             break;
         }

@@ -169,8 +169,7 @@ QString describeProcess(const RecordingSummary& summary, ProcessId id) {
     if (oddness.kind == Oddness::Kind::Culprit)
         text += "\nIt is at the root of what went wrong.";
     else if (oddness.odd())
-        text +=
-            fmt::format("\nIt {} than its peers, by {} of the run.", nameOf(oddness.kind), formatPercent(oddness.size));
+        text += "\nIt " + describe(oddness) + ".";
     return qt(text);
 }
 

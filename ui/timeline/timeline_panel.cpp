@@ -19,11 +19,11 @@
 namespace shardscope {
 namespace {
 
-/// The spans of the selected area by name, beside the lanes.
+/// The spans of the selected area by name.
 class AreaTotals : public QWidget {
 public:
     explicit AreaTotals(TimelineView& view) : m_heading(plainLabel()), m_table(new QTreeWidget) {
-        setFixedWidth(340);
+
         m_table->setObjectName("areaTotals");
         m_table->setHeaderLabels({"Name", "Count", "Time", "Mean"});
         m_table->setRootIsDecorated(false);
@@ -83,7 +83,7 @@ public:
     explicit TimelinePanel(Document& document)
         : Panel(document), m_source(SummarySource::of(document)), m_view(new TimelineView(document)),
           m_totals(new AreaTotals(*m_view)) {
-        auto* row = new QHBoxLayout(this);
+        auto* row = m_parts;
         row->setContentsMargins({});
         row->setSpacing(0);
         row->addWidget(m_view, 1);
@@ -119,6 +119,14 @@ protected:
         else if (changes & SelectionChange)
             m_view->selectionChanged();
         m_view->update();
+    }
+
+    /// The totals go beneath the lanes where the panel is tall, and else beside them.
+    void resizeEvent(QResizeEvent*) override {
+        const bool tall = height() >= 420;
+        m_parts->setDirection(tall ? QBoxLayout::TopToBottom : QBoxLayout::LeftToRight);
+        m_totals->setMaximumSize(tall ? QSize(QWIDGETSIZE_MAX, 180) : QSize(340, QWIDGETSIZE_MAX));
+        m_totals->setMinimumWidth(tall ? 0 : std::min(340, width() * 2 / 5));
     }
 
 private:
@@ -251,6 +259,7 @@ private:
     SummaryPtr m_summary;
     TimelineView* m_view;
     AreaTotals* m_totals;
+    QBoxLayout* m_parts = new QBoxLayout(QBoxLayout::LeftToRight, this);
     QLineEdit* m_query = new QLineEdit;
     QLabel* m_matches = plainLabel({}, Tone::Dim);
     QAction* m_previous = nullptr;
