@@ -1,9 +1,11 @@
+#include "app/trace_compare.h"
 #include "app/trace_json.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/csv.h"
 #include "io/files.h"
 #include "io/recognise.h"
+#include "io/trace/chrome_writer.h"
 #include "workspace/trace_tables.h"
 #include "workspace/trace_workspace.h"
 
@@ -46,18 +48,25 @@ std::string tableText(TraceTable table, std::size_t mostRows, std::string_view n
                      : "");
 }
 
-std::string overview(const Workspace& workspace, const TraceReport& report) {
+std::string headline(const Workspace& workspace, const std::string& counts) {
     const Recording& recording = *workspace.recording;
-    const auto missing = std::ssize(missingRanks(recording));
-    std::string text =
-        fmt::format("{}: {}{}, {} over {} ({})\n", workspace.title,
-                    missing > 0 ? formatCount(std::ssize(recording.processes) - missing) + " of " : "",
-                    formatCount(std::ssize(recording.processes), "rank"), formatCount(std::ssize(report.steps), "step"),
-                    formatTime(recording.end), recording.measured ? "measured" : "simulated");
+    std::string text = fmt::format("{}: {} over {} ({})\n", workspace.title, counts, formatTime(recording.end),
+                                   recording.measured ? "measured" : "simulated");
     if (!workspace.culprits.empty())
         text += fmt::format("culprits: {}\n", describeRanks(workspace.culprits));
     for (const Assumed& assumed : workspace.assumed)
         text += assumed.text + "\n";
+    return text;
+}
+
+std::string overview(const Workspace& workspace, const TraceReport& report) {
+    const Recording& recording = *workspace.recording;
+    const auto missing = std::ssize(missingRanks(recording));
+    std::string text = headline(
+        workspace,
+        fmt::format("{}{}, {}", missing > 0 ? formatCount(std::ssize(recording.processes) - missing) + " of " : "",
+                    formatCount(std::ssize(recording.processes), "rank"),
+                    formatCount(std::ssize(report.steps), "step")));
     constexpr std::pair<TraceTableKind, std::size_t> kShown[] = {
         {TraceTableKind::Ranks, 16}, {TraceTableKind::Ops, 8}, {TraceTableKind::WhatIf, 6}};
     for (const auto& [kind, rows] : kShown) {
@@ -81,13 +90,25 @@ public:
             {"--table", "Print this table in full", &m_table, false, traceTableNames()},
             {"--csv", "Write that table, or else the ranks', to this file", &m_csv},
             {"--offset", "Set ranks' clock offsets in microseconds, as in 3=-120.5,4=80", &m_offsets},
+            {"--out", "Write the recording to this file as Chrome JSON", &m_out},
+            {"--compare", "Compare with this second recording or scenario, by op and rank", &m_compare},
+            {"--cluster", "A preset or a file: where to simulate execution traces and scenarios", &m_cluster},
         };
     }
 
     Result<Report> run(Progress& progress) override {
-        const WorkspacePtr workspace = SS_TRY(open(progress));
+        const WorkspacePtr workspace = SS_TRY(open(m_paths, m_offsets, progress));
+        if (!m_out.empty())
+            SS_TRY(writeChromeJson(*workspace));
+        if (!m_compare.empty())
+            return compare(*workspace, progress);
         Report report{.findings = workspace->findings};
-        if (workspace->recording)
+        // Dumps and logs say too little of where the time went for tables of it, unless one is asked for.
+        const bool sparse = workspace->recording && workspace->recording->measured && !workspace->trace;
+        if (sparse && m_table.empty() && m_csv.empty())
+            report.text =
+                headline(*workspace, formatCount(std::ssize(workspace->recording->processes), "process", "processes"));
+        else if (workspace->recording)
             SS_TRY(describe(*workspace, report, progress));
         if (!workspace->culprits.empty())
             report.json["culprits"] = workspace->culprits;
@@ -97,9 +118,38 @@ public:
     }
 
 private:
-    Result<WorkspacePtr> open(Progress& progress) const {
-        const std::vector<fs::path> paths(m_paths.begin(), m_paths.end());
-        const OpenOptions options{.clockOffsets = SS_TRY(parseOffsets(m_offsets))};
+    Result<void> writeChromeJson(const Workspace& workspace) const {
+        if (!workspace.recording)
+            return fail(Location{m_paths.front()}, "nothing ran, so there is no recording to write");
+        std::error_code error;
+        for (const TraceFile& input : SS_TRY(listTraceFiles(workspace.paths)))
+            if (fs::equivalent(input.path, m_out, error))
+                return fail(Location{m_out}, "--out would replace one of the inputs");
+        return writeFile(m_out, encodeChromeJson(*workspace.recording));
+    }
+
+    Result<Report> compare(const Workspace& first, Progress& progress) const {
+        const WorkspacePtr second = SS_TRY(open(m_compare, "", progress));
+        if (!first.recording || !second->recording)
+            return fail(Location{(first.recording ? m_compare : m_paths).front()},
+                        "nothing ran, so there is no recording to compare");
+        Report report = SS_TRY(reportComparison(*first.recording, *second->recording, m_csv));
+        // A hang or a damaged file changes what the figures mean.
+        for (const Workspace* side : {&first, second.get()}) {
+            for (Finding finding : side->findings) {
+                finding.message.insert(0, side == &first ? "In A: " : "In B: ");
+                if (finding.severity != Severity::Info)
+                    report.findings.push_back(std::move(finding));
+            }
+        }
+        sortBySeverity(report.findings);
+        return report;
+    }
+
+    Result<WorkspacePtr> open(const std::vector<std::string>& names, std::string_view offsets,
+                              Progress& progress) const {
+        const std::vector<fs::path> paths(names.begin(), names.end());
+        const OpenOptions options{.cluster = m_cluster, .clockOffsets = SS_TRY(parseOffsets(offsets))};
         Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
         if (workspace || workspace.error().cancelled())
             return workspace;
@@ -109,7 +159,7 @@ private:
                 : file.named         ? recognise(file.path) != FileKind::Unknown
                                      : recognise(file.path).value_or(FileKind::Unknown) != FileKind::Unknown)
                 return workspace;
-        return fail(Location{m_paths.front()}, "there is no trace, dump or log here in a format that Shardscope reads");
+        return fail(Location{names.front()}, "there is no trace, dump or log here in a format that Shardscope reads");
     }
 
     Result<void> describe(const Workspace& workspace, Report& report, Progress& progress) const {
@@ -139,6 +189,9 @@ private:
     std::string m_table;
     std::string m_csv;
     std::string m_offsets;
+    std::string m_out;
+    std::vector<std::string> m_compare;
+    std::string m_cluster;
 };
 
 } // namespace

@@ -125,6 +125,12 @@ Result<WorkspacePtr> openTraces(const std::vector<fs::path>& paths, const OpenOp
         return Failure(sorted.error());
     if (!sorted || sorted->traces.empty() || sorted->hasScenario)
         return nullptr;
+    // Programs are often dumped into the launcher's log folder, and then it is they that the user opens.
+    const auto isStrayLog = [](const auto& trace) {
+        return trace.second->matches == isLaunchLog && !trace.first.named;
+    };
+    if (!sorted->programs.empty() && std::ranges::all_of(sorted->traces, isStrayLog))
+        return nullptr;
 
     Workspace workspace{.paths = paths, .title = titleOf(paths)};
     SS_TRY(openEventFormats(*sorted, options, workspace, progress));

@@ -1,3 +1,5 @@
+#include "io/files.h"
+#include "io/trace/chrome_writer.h"
 #include "ui/shell/command_search.h"
 #include "ui/shell/export_dialog.h"
 #include "ui/shell/main_window.h"
@@ -73,6 +75,15 @@ void MainWindow::fillFileMenu(QMenu& menu) {
                 [this](const QString& text) { m_banner->say(text, Severity::Warning); });
         dialog->open();
     });
+    QAction* exportTrace = addCommand(menu, "Export Chrome JSON…", {}, {}, [this] {
+        const std::shared_ptr<const Recording> recording = m_document.workspace()->recording;
+        const QString file = QFileDialog::getSaveFileName(
+            this, "Export Chrome JSON", QDir(lastFolder()).filePath("recording.json"), "Chrome JSON (*.json)");
+        if (file.isEmpty())
+            return;
+        if (const Result<void> written = writeFile(file.toStdString(), encodeChromeJson(*recording)); !written)
+            m_banner->say(qt(written.error().text()));
+    });
     menu.addSeparator();
     QAction* closeAction = addCommand(menu, "Close", {}, Qt::ControlModifier | Qt::Key_W, [this] {
         if (mayDiscardEdits())
@@ -85,6 +96,7 @@ void MainWindow::fillFileMenu(QMenu& menu) {
         saveAs->setEnabled(workspace != nullptr && workspace->scenario);
         save->setEnabled(saveAs->isEnabled() && (!m_document.undoStack()->isClean() || m_watched.isEmpty()));
         exportAction->setEnabled(m_pages->currentWidget() == m_area);
+        exportTrace->setEnabled(workspace != nullptr && workspace->recording);
         closeAction->setEnabled(workspace != nullptr);
     });
 }
