@@ -37,7 +37,7 @@ std::vector<Finding> flightFindings(const FlightRecording& flight) {
                 std::ranges::find_first_of(blamed, *culprits) == blamed.end())
                 continue;
             const auto& [origin, source] = flight.stallOrigins[index];
-            finding.evidence.insert(finding.evidence.begin(), fmt::format("The dumps have it in {}.", origin));
+            finding.evidence.insert(finding.evidence.begin(), fmt::format("In the dumps: {}.", origin));
             finding.place.source = source;
             break;
         }

@@ -32,14 +32,16 @@ const Finding& findingOf(const WorkspacePtr& workspace, std::string_view code) {
 
 std::string entry(int sequence, const char* name, const char* state = "scheduled", int count = 8, int group = 0) {
     return fmt::format(
-        R"({{"pg_id":{4},"process_group":["{4}",""],"collective_seq_id":{0},"profiling_name":"nccl:{1}",)"
-        R"("time_created_ns":175861050595404926{0},"input_sizes":[[{3}]],"input_dtypes":["Float"],"state":"{2}"}})",
+        "{{\"pg_id\":{4},\"process_group\":[\"{4}\",\"\"],\"collective_seq_id\":{0},\"profiling_name\":\"nccl:{1}\","
+        "\"time_created_ns\":175861050595404926{0},\"input_sizes\":[[{3}]],\"input_dtypes\":[\"Float\"],\"state\":\"{2}"
+        "\"}}",
         sequence, name, state, count, group);
 }
 
 std::string dump(const std::string& entries) {
-    return R"({"version":"2.9","pg_config":{"0":{"ranks":"[0, 1, 2]"},"1":{"ranks":"[0, 1]"}},"entries":[)" + entries +
-           "]}";
+    return "{\"version\":\"2.9\",\"pg_config\":{\"0\":{\"ranks\":\"[0, 1, 2]\"},\"1\":{\"ranks\":\"[0, "
+           "1]\"}},\"entries\":[" +
+           entries + "]}";
 }
 
 /// Fields of less than 128 bytes.
@@ -208,11 +210,9 @@ private Q_SLOTS:
         const test::Scratch folder;
         const auto trace = [&](const char* name, const char* length) {
             return folder
-                .write(
-                    name,
-                    fmt::format(
-                        R"([{{"ph":"X","name":"=sum\"x\"","cat":"kernel","pid":0,"tid":7,"ts":1,"dur":{},"args":{{"stream":7}}}}])",
-                        length))
+                .write(name, fmt::format("[{{\"ph\":\"X\",\"name\":\"=sum\\\"x\\\"\",\"cat\":\"kernel\",\"pid\":0,"
+                                         "\"tid\":7,\"ts\":1,\"dur\":{},\"args\":{{\"stream\":7}}}}]",
+                                         length))
                 .string();
         };
         const std::string before = trace("before.json", "10.001");
@@ -222,7 +222,7 @@ private Q_SLOTS:
         QCOMPARE(test::runShardscope({"trace", before, "--out", before}).exitCode, 2);
         const auto result = test::runShardscope({"trace", copy, "--compare", trace("after.json", "7.5"), "--csv", csv});
         QCOMPARE(result.exitCode, 0);
-        VERIFY_CONTAINS(must(readFile(csv)), R"(rank 0,"'=sum""x""",1,1,10.001,7.500,-2.501)");
+        VERIFY_CONTAINS(must(readFile(csv)), "rank 0,\"'=sum\"\"x\"\"\",1,1,10.001,7.500,-2.501");
     }
 
     void keepsASimulationsOpsInChromeJson() {

@@ -228,6 +228,11 @@ TorchNode torchNode(const Datum& datum, ExecutionTrace& trace) {
     node.inputBytes = addTensors(inputs, node.storages);
     const std::vector<std::int64_t> read = node.storages;
     node.work.bytes = node.inputBytes + addTensors(flat ? datum["outputs"] : datum["outputs"]["values"], node.storages);
+    // A look-up reads only the rows that it gives, and not its whole table.
+    const bool looksUp =
+        node.name.find("embedding") != kNone || node.name == "aten::index_select" || node.name == "aten::gather";
+    if (looksUp && node.name.find("backward") == kNone)
+        node.work.bytes = 2 * (node.work.bytes - node.inputBytes);
     // "aten::to" may or may not copy: only the storages tell.
     node.isView = node.name.starts_with("aten::empty") || node.name == "aten::record_stream" ||
                   (schema.find("-> Tensor(a)") != kNone && !read.empty() && node.storages.back() == read.front());

@@ -50,6 +50,8 @@ public:
     FlightRecording record() {
         matchCalls();
         findStalls();
+        if (std::ranges::none_of(m_matches, &Match::stalled))
+            findCrossedOrders();
         followQueues();
         // Where nobody is missing, the oldest calls in flight are all that there is to show.
         if (std::ranges::none_of(m_matches, &Match::stalled))
@@ -219,6 +221,31 @@ private:
         for (const auto& [rank, count] : stale)
             if (count > 1)
                 m_result.behind.push_back(rank);
+    }
+
+    /// Every member may have enqueued every collective, but in different orders. So play the queues: a call leaves once
+    /// it is first in all of them. Sends are passed over, since those of a batch begin together.
+    void findCrossedOrders() {
+        std::vector<std::size_t> heads(m_ranks.size());
+        const auto behindHead = [&](Part part) { return part.index > heads[part.rank]; };
+        for (bool moved = true; moved;) {
+            moved = false;
+            for (Rank rank = 0; rank < std::ssize(m_ranks); ++rank) {
+                const std::vector<std::size_t>& matches = m_ranks[rank].matches;
+                for (std::size_t& head = heads[rank]; head < matches.size(); ++head, moved = true)
+                    if (matches[head] != kNowhere && !isPointToPoint(entryOf({rank, head}).kind) &&
+                        !m_matches[matches[head]].finished &&
+                        std::ranges::any_of(m_matches[matches[head]].parts, behindHead))
+                        break;
+            }
+        }
+        for (Rank rank = 0; rank < std::ssize(m_ranks); ++rank) {
+            if (heads[rank] == m_ranks[rank].matches.size())
+                continue;
+            Match& match = m_matches[m_ranks[rank].matches[heads[rank]]];
+            std::erase_if(match.parts, behindHead);
+            stall(match);
+        }
     }
 
     /// A rank that has all its calls matched is stuck all the same if a peer's part is queued behind that peer's stall.
