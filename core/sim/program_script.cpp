@@ -134,10 +134,12 @@ void ProgramScript::fillState(bool isMain) {
                 store.write(id, Value::opaque());
             continue;
         }
-        bool known = true;
+        // A startup may only broadcast a parameter, which gives it no value.
+        bool known = !m_results.unknownState.contains(variable.name);
         if (auto given = m_setting->inputs.parameter(variable, m_rank)) {
+            known = true;
             store.write(id, std::move(*given));
-        } else if (store.read(id).missing()) {
+        } else if (!known || store.read(id).missing()) {
             known = draws && variable.parameter && variable.shape;
             store.write(id, known ? m_setting->inputs.drawnParameter(variable, m_rank) : declaredTensor(variable));
         }
@@ -286,6 +288,8 @@ Result<void> ProgramScript::call(const Instruction& instruction) {
         tensor = comm.shape ? Tensor::shapeOnly(dtype, *comm.shape) : tensor.cast(dtype);
     } else if (comm.input != kNoVar) {
         const Value& value = store.read(comm.input);
+        if (value.missing() && m_step < 0)
+            m_results.unknownState.insert(program.variable(comm.input).name);
         tensor = value.missing() ? declaredTensor(program.variable(comm.input)) : value.tensor();
     }
     Tensor expected = tensor.withoutElements();

@@ -164,7 +164,7 @@ void collectTotals(std::span<RankActor* const> ranks, std::span<RankResults* con
         }
     }
     run.knownStateCount = std::ssize(known);
-    run.unknownState.assign(unknown.begin(), unknown.end());
+    std::ranges::set_difference(unknown, known, std::back_inserter(run.unknownState));
 }
 
 /// From when the last rank starts its first step to when the last one ends the last finished step.

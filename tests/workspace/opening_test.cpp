@@ -111,6 +111,14 @@ private slots:
         QCOMPARE(programs, 26);
     }
 
+    void anOldProgramWithoutValuesRunsDataParallelInShapes() {
+        SKIP_WITHOUT_SHARED();
+        const WorkspacePtr workspace = openText("program: trainer_0_main_program.desc\ndata_parallel: 4", {},
+                                                sharedPath("corpus/public/programs/resnet50-train"));
+        QCOMPARE(workspace->run->outcome, Outcome::Undecided); // at its learning rate, as on one device
+        QCOMPARE(assumedValue(*workspace, "parameters"), "unknown");
+    }
+
     void aBroadcastDeletedFromTheResNetIsNamed() {
         SKIP_WITHOUT_SHARED();
         const fs::path original = sharedPath("corpus/public/programs/resnet50-sharding-4rank");

@@ -221,8 +221,11 @@ QStringList MeshLooks::linesOf(std::span<const ProcessId> members) const {
         return {alike ? nameOfStatus(m_statuses[first]) : "mixed"};
     const Activity activity = activityAt(m_recording, first, m_state.cursor);
     QString status = nameOfStatus(m_statuses[first]);
-    if (!activity.span || activity.state == ActivityState::Finished || activity.state == ActivityState::Idle)
-        return m_statuses[first] == kCulprit ? QStringList{status, qt(nameOf(activity.state))} : QStringList{status};
+    if (!activity.span || activity.state == ActivityState::Finished || activity.state == ActivityState::Idle) {
+        if (m_statuses[first] == kCulprit)
+            return {status, qt(nameOf(activity.state))};
+        return {status};
+    }
     const Phase* part = phaseAt(m_recording.processes[first].parts, m_state.cursor);
     if (part != nullptr && part->microBatch >= 0 && activity.state == ActivityState::Computing)
         status += QString(" %1").arg(part->microBatch);

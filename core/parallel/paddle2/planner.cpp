@@ -24,14 +24,16 @@ Program workingCopy(const Program& source) {
         }
         std::erase_if(ops, [](const Op& op) { return op.type == "feed" || op.type == "fetch"; });
     }
-    // Older files do not mark parameters or feeds. They are what the forward pass reads and nothing in it writes.
+    // Older files do not mark parameters or feeds. They are what the forward pass reads and does not make; it may
+    // update them in place, as batch_norm does its running mean.
     const bool marksParameters = std::ranges::any_of(program.variables(), &Variable::parameter);
     const bool marksFeeds = std::ranges::any_of(program.variables(), &Variable::feed);
     std::set<VarId> written;
     for (const Block& block : program.blocks)
         for (const Op& op : block.ops)
             for (const VarId id : op.role == OpRole::Forward ? op.allOutputs() : std::vector<VarId>())
-                written.insert(id);
+                if (std::ranges::count(op.allInputs(), id) == 0)
+                    written.insert(id);
     for (const Block& block : program.blocks)
         for (const Op& op : block.ops)
             for (const VarId id : op.role == OpRole::Forward ? op.allInputs() : std::vector<VarId>())
