@@ -81,7 +81,7 @@ const Datum* readValue(JsonCursor& cursor, DataTree& tree, int depth) {
     Datum* datum = tree.add(Kind::None);
     if (raw == "true" || raw == "false")
         *datum = {.kind = Kind::Bool, .integer = raw == "true" ? 1 : 0};
-    else if (const auto integer = parseInteger(raw))
+    else if (const auto integer = parseInteger(raw.ends_with(".0") ? raw.substr(0, raw.size() - 2) : raw))
         *datum = {.kind = Kind::Integer, .integer = *integer};
     else if (const auto real = parseReal(raw))
         *datum = {.kind = Kind::Real, .real = *real};

@@ -127,8 +127,14 @@ std::string describeActivity(const Recording& recording, ProcessId process, Mome
         if (!site->label.empty() && site->program >= 0)
             what += " for " + site->label;
         break;
-    case ActivityState::Waiting:
     case ActivityState::Stuck:
+        // In a dump, the rank that others wait for is in no call itself.
+        if (recording.measured && activity.span && !activity.span->open) {
+            what = "makes no call after " + site->name;
+            break;
+        }
+        [[fallthrough]];
+    case ActivityState::Waiting:
         what = activity.span ? describeWait(recording, *activity.span, moment) : "is stuck";
         break;
     case ActivityState::Idle:

@@ -201,8 +201,10 @@ std::vector<Span> spansOf(const Recording& recording, CallId call) {
 
 std::vector<ProcessId> absentFrom(const Recording& recording, CallId call, Moment moment) {
     std::vector<ProcessId> absent;
+    // A member without a row in a call that began did come: a dump keeps only its latest calls.
     for (const ProcessId member : recording.groups[recording.calls[call].group])
-        if (const auto span = spanOf(recording, call, member); !span || span->start >= moment)
+        if (const auto span = spanOf(recording, call, member);
+            (span ? span->start : recording.calls[call].transferStart) >= moment)
             absent.push_back(member);
     return absent;
 }

@@ -85,7 +85,8 @@ public:
         recording.measured = true;
         recording.end = 1;
         recording.sites = {{"training", "between two logged steps", SpanKind::Compute},
-                           {"start-up", "log", SpanKind::Annotation}};
+                           {"start-up", "log", SpanKind::Annotation},
+                           {"without logged steps", "log", SpanKind::Annotation}};
         for (Rank rank = 0; rank < ranks; ++rank)
             recording.processes.push_back(
                 {.name = fmt::format("rank {}", rank), .rank = rank, .end = ProcessEnd::NoData});
@@ -170,7 +171,7 @@ private:
                 process.end = ProcessEnd::Failed;
         }
         if (track.size() == 0 && log.firstTime && log.steps.empty() && process.endedAt > last)
-            track.append(last, process.endedAt, 1);
+            track.append(last, process.endedAt, 2);
         recording.end = std::max(recording.end, process.endedAt);
     }
 

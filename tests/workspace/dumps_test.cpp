@@ -77,6 +77,8 @@ private Q_SLOTS:
         VERIFY_CONTAINS(findingOf(error, "hang").message, "Rank 12 never came to the all_to_all");
         VERIFY_CONTAINS(findingOf(error, "hang").evidence.front(), "call 20537 of group 74");
         VERIFY_CONTAINS(findingOf(error, "device_behind").message, "ranks 12, 14");
+        QCOMPARE(describeActivity(*error->recording, 12, error->recording->end),
+                 "Rank 12 makes no call after all_to_all.");
         const WorkspacePtr frozen = opened(publicSet("flight-recorder/lock_gil_2nd"));
         QCOMPARE(frozen->culprits, (Ranks{10, 15}));
         VERIFY_CONTAINS(frozen->findings[0].evidence.front(), "group 73");

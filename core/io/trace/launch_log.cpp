@@ -283,7 +283,7 @@ Result<LaunchLog> readLaunchLog(const TraceFile& file, int year) {
     LaunchLog log{.file = file, .isServer = file.name().starts_with("serverlog")};
     LogReader reader(log, year);
     int number = 0;
-    for (const std::string_view line : split(text, '\n')) {
+    for (const std::string_view line : split(text, text.find('\n') == kNone ? '\r' : '\n')) {
         ++number;
         // A progress bar redraws itself after a carriage return.
         for (const std::string_view part : split(line, '\r'))
