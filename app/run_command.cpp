@@ -4,6 +4,7 @@
 #include "io/npz.h"
 #include "workspace/workspace.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace shardscope {
@@ -47,10 +48,15 @@ std::string_view nameOf(Fidelity fidelity) {
     return fidelity == Fidelity::Values ? "values" : "shapes";
 }
 
+/// The ranks of an execution trace are actors, and have no programs in the job.
+std::int64_t rankCount(const Run& run) {
+    return std::ranges::count_if(run.recording->processes, [](const Process& process) { return process.rank >= 0; });
+}
+
 Json runJson(const Workspace& workspace) {
     const Run& run = *workspace.run;
     Json json = {{"outcome", nameOf(run.outcome)},
-                 {"ranks", workspace.job->ranks.size()},
+                 {"ranks", rankCount(run)},
                  {"steps", workspace.job->steps},
                  {"fidelity", nameOf(workspace.job->fidelity)},
                  {"release", workspace.release.empty() ? Json() : Json(workspace.release)},
@@ -92,7 +98,7 @@ std::string runText(const Workspace& workspace) {
     const Job& job = *workspace.job;
     TextTable table;
     table.rows = {{"outcome", std::string(nameOf(run.outcome))},
-                  {"job", fmt::format("{}, {}, {}, {}", formatCount(std::ssize(job.ranks), "rank"),
+                  {"job", fmt::format("{}, {}, {}, {}", formatCount(rankCount(run), "rank"),
                                       formatCount(job.steps, "step"), formatCount(run.simulatedOps, "op"),
                                       job.fidelity == Fidelity::Values ? "with values" : "shapes only")},
                   {"step time", run.stepTime == kNever

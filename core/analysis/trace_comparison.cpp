@@ -63,7 +63,10 @@ RecordingComparison compareRecordings(const Recording& first, const Recording& s
                 ops.emplace_back();
             }
             OpChange& whole = result.byProcess[place->second];
-            const Breakdown breakdown = breakdownOf(recording, id);
+            Breakdown breakdown = result.perStep && !process.steps.empty() ? Breakdown() : breakdownOf(recording, id);
+            for (const Phase& step : process.steps)
+                if (result.perStep && step.step >= 0)
+                    breakdown += breakdownOf(recording, id, step.start, step.end);
             whole.time[side] = (breakdown.span - breakdown.idle) / steps;
             for (const OpTime& op : timeByOp(recording, id)) {
                 const std::string name = commonName(op);
