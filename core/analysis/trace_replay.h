@@ -1,7 +1,7 @@
 #pragma once
 
-// What a step would have taken had some ranks been typical. The method is that of Lin et al., "Understanding Stragglers
-// in Large Model Training Using What-if Analysis" (OSDI 2025): replay the dependencies with other lengths.
+// What a step would have taken had some ranks been typical. The method is that of ByteDance's StragglerAnalysis:
+// replay the dependencies with other lengths.
 
 #include "analysis/trace_graph.h"
 

@@ -82,8 +82,10 @@ Moment openingMoment(const Workspace& workspace) {
     };
     if (std::ranges::any_of(recording->processes, stoppedShort))
         return recording->end;
-    const ProcessId first = 0;
-    const Moment start = startOfStep(recording->processes.front(), 0);
+    ProcessId first = 0;
+    while (first + 1 < std::ssize(recording->processes) && recording->processes[first].lanes.empty())
+        ++first;
+    const Moment start = startOfStep(recording->processes[first], 0);
     return nextStop(*recording, {&first, 1}, std::max<Moment>(start - 1, 0), StepUnit::Op, Direction::Forwards);
 }
 

@@ -1,6 +1,7 @@
 #include "ui/document/document.h"
 
 #include "io/files.h"
+#include "workspace/trace_report.h"
 
 #include <QThreadPool>
 #include <QUndoStack>
@@ -82,7 +83,11 @@ const Recording* Document::recording() const {
 }
 
 ProcessId Document::focusedProcess() const {
-    return m_state.selection.process.value_or(0);
+    if (m_state.selection.process || recording() == nullptr)
+        return m_state.selection.process.value_or(0);
+    const std::vector<Process>& processes = recording()->processes;
+    const auto first = std::ranges::find_if(processes, [](const Process& one) { return !one.lanes.empty(); });
+    return first == processes.end() ? 0 : static_cast<ProcessId>(first - processes.begin());
 }
 
 void Document::start(Opener opener, std::function<void(WorkspacePtr)> done) {
@@ -106,8 +111,22 @@ void Document::start(Opener opener, std::function<void(WorkspacePtr)> done) {
 }
 
 void Document::open(const std::vector<std::filesystem::path>& paths) {
-    start([paths](Progress& progress) { return openWorkspace(paths, {}, progress); },
-          [this, paths](WorkspacePtr workspace) { show(std::move(workspace), paths); });
+    // The start of a long trace is shown while the whole of it is read.
+    constexpr Bytes kPreviewBytes = 32 << 20;
+    const Opener whole = [paths](Progress& progress) { return openWorkspace(paths, {}, progress); };
+    start([paths](Progress& progress) { return openWorkspace(paths, {.previewBytes = kPreviewBytes}, progress); },
+          [this, paths, whole](const WorkspacePtr& first) {
+              show(first, paths);
+              if (first->trace && first->trace->facts.preview)
+                  start(whole, [this, paths](WorkspacePtr workspace) { show(std::move(workspace), paths); });
+          });
+}
+
+void Document::reopen(const OpenOptions& options, const QString& text) {
+    start([paths = m_paths, options](Progress& progress) { return openWorkspace(paths, options, progress); },
+          [this, text](WorkspacePtr workspace) {
+              m_undoStack->push(new Edit(*this, std::move(workspace), m_source, text));
+          });
 }
 
 void Document::reload() {

@@ -34,6 +34,8 @@ public:
     void open(const std::vector<std::filesystem::path>& paths);
     /// Reads the open files again, and keeps the cursor.
     void reload();
+    /// Reads the open traces again with other options, as one step of the undo stack.
+    void reopen(const OpenOptions& options, const QString& text);
     /// Runs an edited scenario in the background, as one step of the undo stack. `text` is as in "Undo <text>".
     void edit(const Scenario& scenario, const QString& text);
     /// The same from YAML, which is kept as typed. Text that does not parse is an error at once, and changes nothing.

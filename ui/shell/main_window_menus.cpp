@@ -227,7 +227,8 @@ bool MainWindow::saveScenario(bool askWhere) {
 }
 
 bool MainWindow::mayDiscardEdits() {
-    if (m_document.undoStack()->isClean())
+    // A trace has no scenario that could be saved.
+    if (m_document.undoStack()->isClean() || m_document.scenarioText().empty())
         return true;
     QMessageBox question(QMessageBox::NoIcon, "Unsaved Edits", "The scenario has edits that are not saved.",
                          QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "workspace/trace_report.h"
 
 #include <QActionGroup>
 #include <QBoxLayout>
@@ -168,6 +169,16 @@ void SummaryBar::refresh() {
     if (!workspace->culprits.empty())
         addFigure(workspace->culprits.size() == 1 ? "Culprit" : "Culprits", describeRanks(workspace->culprits),
                   "The ranks at the root of the problem. Others may only be waiting for them.");
+    if (const TraceReport* trace = workspace->trace.get()) {
+        if (const Stragglers& slow = trace->stragglers; slow.pattern == Stragglers::Pattern::Always)
+            addFigure(slow.tooLittleEvidence ? "Perhaps slow" : "Slow", slow.subject, slow.finding->message);
+        Nanos total = 0;
+        for (const Phase& step : trace->steps)
+            total += step.end - step.start;
+        if (!trace->steps.empty())
+            addFigure("Step time", formatTime(total / std::ssize(trace->steps)),
+                      "The mean over " + formatCount(std::ssize(trace->steps), "step") + ".");
+    }
     if (const Run* run = workspace->run.get()) {
         addFigure("Step time", formatTime(run->stepTime),
                   run->stepTime == kNever ? "No step finished."

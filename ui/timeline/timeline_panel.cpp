@@ -1,4 +1,6 @@
+#include "analysis/trace_path.h"
 #include "base/units.h"
+#include "ui/graph/latest_job.h"
 #include "ui/timeline/summary_source.h"
 #include "ui/timeline/timeline_view.h"
 #include "ui/widgets/controls.h"
@@ -92,6 +94,8 @@ public:
         setFocusProxy(m_view);
         addSearch();
         addRowsMenu();
+        m_path = command("Show the Critical Path", "path", Qt::Key_C, [this] { showCriticalPath(); });
+        m_path->setCheckable(true);
         command("Zoom the Timeline In", "zoom-in", {}, [this] { m_view->zoomBy(2); });
         command("Zoom the Timeline Out", "zoom-out", {}, [this] { m_view->zoomBy(0.5); });
         command("Zoom to the Selection or Step", "follow", Qt::Key_Z, [this] { m_view->zoomToSelection(); });
@@ -110,7 +114,7 @@ public:
         return Picture{scene, {{}, scene->size()}};
     }
 
-    bool busy() const override { return m_source.busy() || m_typing.isActive(); }
+    bool busy() const override { return m_source.busy() || m_typing.isActive() || m_pathJob.busy(); }
 
 protected:
     void refresh(Changes changes) override {
@@ -135,6 +139,21 @@ private:
         m_view->setSummary(m_summary, m_source.busy() ? "Summarising the recording…"
                                                       : "Open a job or a trace to see its timeline");
         search();
+        showCriticalPath();
+    }
+
+    void showCriticalPath() {
+        m_pathJob.cancel();
+        m_view->setCriticalPath({});
+        if (!m_summary || !m_path->isChecked())
+            return;
+        m_pathJob.start([this, summary = m_summary](const std::stop_token&) -> LatestJob::Delivery {
+            std::vector<Span> spans;
+            for (const WorkGraph& step : stepGraphs(summary->recording()))
+                for (const PathLeg& leg : criticalPath(step))
+                    spans.push_back(leg.span);
+            return [this, spans] { m_view->setCriticalPath(spans); };
+        });
     }
 
     QAction* command(const QString& text, const QString& icon, const QKeySequence& key,
@@ -265,6 +284,8 @@ private:
     QAction* m_previous = nullptr;
     QAction* m_next = nullptr;
     QTimer m_typing;
+    QAction* m_path = nullptr;
+    LatestJob m_pathJob;
     std::shared_ptr<const SpanSearch> m_search;
 };
 

@@ -33,6 +33,12 @@ std::vector<Sample> findSamples(const std::filesystem::path& folder) {
     std::vector<Sample> samples;
     for (const QString& name : names) {
         const std::filesystem::path file = folder / name.toStdString() / "scenario.yaml";
+        // A recorded job has no scenario. Its title is the first line of a note, and the whole folder is opened.
+        if (const auto note = readFile(file.parent_path() / "about.txt")) {
+            const QString text = QString::fromStdString(decodeText(*note));
+            samples.push_back({name, text.section('\n', 0, 0), text.section('\n', 1).simplified(), file.parent_path()});
+            continue;
+        }
         if (std::error_code ignored; !std::filesystem::exists(file, ignored))
             continue;
         // One that cannot be read is still offered: opening it says why.

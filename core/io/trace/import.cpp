@@ -184,6 +184,8 @@ Result<TraceImport> importTraces(std::span<const KnownTraceFile> files, const Im
     progress.begin("Laying out the ranks");
     trace::placeIterations(logs);
     std::vector<Candidate> candidates = candidatesOf(logs, facts);
+    if (candidates.empty() && facts.preview)
+        return importTraces(files, {options.clockOffsets}, progress);
     if (candidates.empty())
         return fail(Location{.file = files.front().file.where().file, .offset = logs.front().counts.firstFault},
                     "the trace cannot be shown: {}", facts.files.front().leftOut);
