@@ -14,6 +14,10 @@ constexpr std::size_t kMostNodes = 1 << 20;
 using Window = std::pair<Moment, Moment>;
 using Chain = std::vector<std::uint32_t>;
 
+enum class PassWork : std::uint8_t { Compute, Send, Recv };
+/// The pass that a span is named for (1 forward, 2 backward, 0 neither), and what it does there.
+using Strand = std::pair<int, PassWork>;
+
 class GraphBuilder {
 public:
     GraphBuilder(const Recording& recording, std::size_t mostNodes) : m_recording(recording), m_mostNodes(mostNodes) {}
@@ -32,6 +36,7 @@ public:
         }
         addMeetings();
         addMessages();
+        addPassChains();
         for (std::uint32_t id = 0; id < m_nodes.size(); ++id)
             addFollowed(id);
         for (const Meeting& meeting : m_graph.meetings)
@@ -131,6 +136,25 @@ private:
         }
     }
 
+    /// Megatron's timers name each transfer for its pass, as in "forward-send". Such a transfer is tied only to the
+    /// compute of that pass and to the transfers of its own name, whatever else happened to end before it.
+    void addPassChains() {
+        m_strands.resize(m_nodes.size());
+        for (std::uint32_t id = 0; id < m_nodes.size(); ++id) {
+            const WorkNode& node = m_nodes[id];
+            const std::string& name = m_recording.sites[node.span.site].name;
+            const int pass = name.starts_with("forward-") ? 1 : name.starts_with("backward-") ? 2 : 0;
+            if (pass == 0)
+                continue;
+            m_strands[id] = {pass, !node.span.call                                           ? PassWork::Compute
+                                   : m_recording.calls[*node.span.call].root == node.process ? PassWork::Send
+                                                                                             : PassWork::Recv};
+            m_passChains[{node.process, m_strands[id]}].push_back(id);
+        }
+        for (auto& [key, chain] : m_passChains)
+            std::ranges::stable_sort(chain, {}, [this](std::uint32_t id) { return m_nodes[id].span.end; });
+    }
+
     void addFollowed(std::uint32_t id) {
         // Streams are timed apart, so an effect can seem to start just before its cause ends.
         const Nanos slack = m_recording.measured ? 50'000 : 0;
@@ -143,14 +167,22 @@ private:
         };
         m_candidates.clear();
         Moment ownLaneFree = 0;
-        for (const Chain& chain : m_chains[node.process]) {
+        const auto follow = [&](const Chain& chain, bool takesTransfers) {
             std::size_t count = endedBy(chain, node.span.start + slack);
             while (count > 0 && !precedes(chain[count - 1]))
                 --count;
-            if (count > 0)
+            if (count > 0 && (takesTransfers || m_strands[chain[count - 1]].second == PassWork::Compute))
                 m_candidates.push_back(chain[count - 1]);
             if (count > 0 && m_nodes[chain[count - 1]].span.lane == node.span.lane)
                 ownLaneFree = std::max(ownLaneFree, m_nodes[chain[count - 1]].span.end);
+        };
+        const auto [pass, job] = m_strands[id];
+        if (job == PassWork::Compute)
+            for (const Chain& chain : m_chains[node.process])
+                follow(chain, false);
+        if (pass != 0) {
+            follow(m_passChains[{node.process, {pass, PassWork::Compute}}], true);
+            follow(m_passChains[{node.process, {pass, job == PassWork::Send ? PassWork::Send : PassWork::Recv}}], true);
         }
         for (auto [message, end] = m_messages.equal_range(id); message != end; ++message)
             if (precedes(message->second))
@@ -194,6 +226,9 @@ private:
     std::vector<std::vector<Chain>> m_chains;
     std::multimap<std::uint32_t, std::uint32_t> m_messages;
     std::vector<std::uint32_t> m_candidates;
+    /// By node.
+    std::vector<Strand> m_strands;
+    std::map<std::pair<ProcessId, Strand>, Chain> m_passChains;
 };
 
 } // namespace

@@ -75,7 +75,7 @@ Result<void> openEventFormats(const Sorted& sorted, const OpenOptions& options, 
         facts.files.push_back(
             {.file = file, .format = "unknown", .leftOut = "it is empty, or no trace that Shardscope reads"});
     if (!facts.rankRule.empty())
-        workspace.assumed.push_back({"ranks", "numbered", facts.rankRule});
+        workspace.assumed.push_back({"", "numbered", facts.rankRule});
     TraceReport report = SS_TRY(analyseRecording(recording, std::move(facts), progress));
     report.links = linkPrograms(recording, sorted.programs);
     workspace.findings = traceFindings(recording, report);

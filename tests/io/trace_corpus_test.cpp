@@ -100,8 +100,10 @@ private slots:
         QCOMPARE(micros(figures.span), 13'328'071);
         QCOMPARE(micros(figures.compute), 7'305'597);
         VERIFY_WITHIN(100 * micros(figures.idle) / micros(figures.span), 42.38, 0.01);
-        // The published figure is of rounded times, which adds up to a microsecond to each gap.
-        VERIFY_WITHIN(micros(open->trace->gaps[laneNamed(*open->recording, 0, "stream 1")].hostWait), 417'937, 1000);
+        // The published figure is of rounded times, which adds a microsecond to the average gap.
+        const LaneId stream = laneNamed(*open->recording, 0, "stream 1");
+        VERIFY_WITHIN(micros(open->trace->gaps[stream].hostWait), 417'937,
+                      static_cast<double>(open->recording->lanes[stream].tracks[0].size()));
     }
 
     void kinetoStatesGroupsAndRanks() {

@@ -206,10 +206,13 @@ private:
         m_copy->setEnabled(hasRows);
         m_export->setEnabled(hasRows);
         for (int column = 0; column < m_model->barColumn(); ++column) {
+            const auto isUnknown = [column](const TraceRow& row) { return row.cells[column].index() == 0; };
+            m_view->setColumnHidden(column, std::ranges::all_of(m_model->table().rows, isUnknown));
             m_view->resizeColumnToContents(column);
             const int least = m_model->flags(m_model->index(0, column)).testFlag(Qt::ItemIsEditable) ? 150 : 0;
             m_view->setColumnWidth(column, std::clamp(m_view->columnWidth(column) + 4, least, kWidestColumn));
         }
+        m_view->setColumnHidden(m_model->barColumn(), false);
         m_view->setColumnWidth(m_model->barColumn(), 120);
     }
 

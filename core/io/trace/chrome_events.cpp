@@ -177,6 +177,7 @@ void ChromeInterpreter::addProperty(std::string_view key, std::string_view value
         JsonCursor groups(list.data(), list.data() + list.size());
         for (groups.expect('['); groups.ok() && groups.peek() == '{'; groups.take(',')) {
             const std::string_view group = groups.value();
+            ++m_log.listedGroups;
             const std::int32_t id = m_log.groupOf(member(group, "pg_name"));
             if (std::vector<Rank> ranks = ranksIn(member(group, "ranks")); !ranks.empty())
                 m_log.groups[id].ranks = std::move(ranks);

@@ -107,6 +107,7 @@ public:
     std::optional<Rank> rank;
     std::optional<int> worldSize;
     std::string backend;
+    std::int64_t listedGroups = 0;
     std::string host;
     Bytes deviceMemory = kUnknownBytes;
     /// To be added to every time.

@@ -195,7 +195,7 @@ Result<TraceImport> importTraces(std::span<const KnownTraceFile> files, const Im
     const EventLog& first = logs[workers.front().log];
     facts.worldSize = first.worldSize;
     facts.backend = first.backend;
-    facts.groupCount = std::ssize(first.groups);
+    facts.groupCount = first.listedGroups;
     int rankCount = first.worldSize <= kMostRanks ? first.worldSize.value_or(0) : 0;
     for (const Worker& worker : workers)
         rankCount = std::max(rankCount, worker.rank + 1);
