@@ -1,5 +1,6 @@
 #include "analysis/traffic.h"
 #include "app/command.h"
+#include "app/ps_plan_report.h"
 #include "app/sharding_json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -277,6 +278,12 @@ public:
     }
 
     Result<Report> run(Progress& progress) override {
+        const bool traffic = m_traffic || !m_by.empty();
+        if (std::optional<Report> report = SS_TRY(reportPsPlan(m_input, m_corrected, traffic ? "" : m_out, progress))) {
+            if (traffic)
+                return fail(Location{m_input}, "the traffic of a parameter-server job cannot be listed yet");
+            return std::move(*report);
+        }
         const WorkspacePtr workspace =
             SS_TRY(openWorkspace({m_input}, {.planOnly = true, .corrected = m_corrected}, progress));
         if (!workspace->job || !workspace->scenario)
@@ -284,7 +291,7 @@ public:
         Report report{.text = headline(*workspace), .findings = workspace->findings};
         if (wantsJson)
             addPlanJson(*workspace, report.json);
-        if (m_traffic || !m_by.empty())
+        if (traffic)
             addTraffic(*workspace, m_by.empty() ? "tensor" : m_by, report);
         else if (!wantsJson)
             report.text += planText(*workspace);

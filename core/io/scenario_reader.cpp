@@ -233,6 +233,13 @@ Result<void> partOfProgram(const Field& /*field*/, Scenario& /*scenario*/) {
     return {};
 }
 
+/// For the keys of a parameter-server job, which has a reader of its own.
+Result<void> readWithServers(const Field& field, Scenario& scenario) {
+    if (!scenario.keys.contains("ps"))
+        return fail(field.keyPlace, "'{}' goes with 'ps'; other jobs take 'feeds'", field.key);
+    return {};
+}
+
 struct Key {
     std::string_view name;
     /// Null for a section that is not supported yet.
@@ -271,7 +278,8 @@ constexpr Key kKeys[] = {
     {"accumulate", [](const Field& f, Scenario& s) { return store(s.accumulate, f.count(1)); }},
     {"zero", [](const Field& f, Scenario& s) { return store(s.zero, f.count(0, 3)); }},
     {"planner", readPlanner},
-    {"ps", nullptr},
+    {"ps", readWithServers},
+    {"data", readWithServers},
     {"model", nullptr},
     {"parallel", nullptr},
 };

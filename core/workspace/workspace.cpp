@@ -165,6 +165,9 @@ std::string titleOf(const Workspace& workspace) {
 
 Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, ProgramCache& programs,
                             Progress& progress) {
+    if (const auto ps = workspace.scenario->keys.find("ps"); ps != workspace.scenario->keys.end())
+        return fail(ps->second, "a parameter-server job can be planned with 'shardscope plan', but not yet run or "
+                                "shown in the window");
     workspace.title = titleOf(workspace);
     if (Result<void> filled = fill(workspace, options, programs, progress); !filled) {
         const Scenario& scenario = *workspace.scenario;

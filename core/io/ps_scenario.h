@@ -1,0 +1,21 @@
+#pragma once
+
+#include "io/scenario.h"
+#include "ps/config.h"
+
+namespace shardscope {
+
+/// A scenario's `ps` section. Paths are resolved.
+struct PsSection {
+    ps::Config config;
+    /// `other_programs`, which share the first one's sparse tables.
+    std::vector<ProgramSource> others;
+    std::filesystem::path inference;
+    /// The strategy's text proto, if it is a file.
+    std::filesystem::path strategy;
+};
+
+/// `text` is the whole scenario; `file` names it in errors, and paths are relative to it.
+Result<PsSection> parsePsSection(std::string_view text, const std::filesystem::path& file);
+
+} // namespace shardscope

@@ -1,0 +1,58 @@
+#include "workspace/ps_plan.h"
+
+#include "io/files.h"
+#include "io/ps_scenario.h"
+#include "io/recognise.h"
+#include "workspace/bare_inputs.h"
+
+namespace shardscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool holdsScenario(const fs::path& input) {
+    const auto isScenario = [](const fs::path& file) {
+        return recognise(file).value_or(FileKind::Unknown) == FileKind::Scenario;
+    };
+    std::error_code error;
+    if (!fs::is_directory(input, error))
+        return isScenario(input);
+    for (fs::directory_iterator entry(input, error); !error && entry != fs::directory_iterator();
+         entry.increment(error))
+        if (entry->is_regular_file(error) && isScenario(entry->path()))
+            return true;
+    return false;
+}
+
+} // namespace
+
+Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool corrected, Progress& progress) {
+    if (!holdsScenario(input))
+        return std::nullopt;
+    ProgramCache programs(progress);
+    std::vector<Assumed> assumed;
+    const Result<Scenario> scenario = scenarioOf({input}, programs, assumed);
+    if (!scenario || !scenario->keys.contains("ps"))
+        return std::nullopt;
+    for (const char* key : {"ranks", "meshes", "shard", "place", "pipeline", "train", "data_parallel"})
+        if (const auto stray = scenario->keys.find(key); stray != scenario->keys.end())
+            return fail(stray->second,
+                        "'{}' cannot stand beside 'ps', which takes a one-device program with its optimizer", key);
+
+    PsSection section = SS_TRY(parsePsSection(SS_TRY(readFile(scenario->file)), scenario->file));
+    ps::Request request{.config = std::move(section.config), .corrected = corrected || scenario->corrected};
+    std::vector<fs::path> inputs = {scenario->file, section.inference, section.strategy};
+    section.others.insert(section.others.begin(), *scenario->program);
+    for (const ProgramSource& source : section.others) {
+        request.programs.push_back({.main = SS_TRY(programs.read(source))});
+        request.programs.back().startup = SS_TRY(programs.readStartup(source));
+        inputs.insert(inputs.end(), {source.file, source.startup});
+    }
+    if (!section.inference.empty())
+        request.inference = SS_TRY(programs.read({.file = section.inference, .where = request.config.where}));
+    progress.begin("Planning tables and trainers");
+    ps::Plan plan = SS_TRY(ps::planJob(request));
+    return PlannedPsJob{std::move(plan), std::move(inputs)};
+}
+
+} // namespace shardscope
