@@ -77,9 +77,9 @@ Replay::Replay(const Recording& recording)
             const std::uint32_t name = nameOfSite[node.span.site];
             const bool isTransfer =
                 node.meeting >= 0 || recording.sites[node.span.site].kind == SpanKind::Communication;
-            const Phase* part = pipeline && !isTransfer
-                                    ? phaseAt(recording.processes[node.process].parts, node.span.start + 1)
-                                    : nullptr;
+            const Phase* part = pipeline && !isTransfer ? phaseAt(recording.processes[node.process].parts,
+                                                                  std::midpoint(node.span.end, node.span.start))
+                                                        : nullptr;
             const int place = !pipeline         ? seen[{node.process, name}]++
                               : part != nullptr ? static_cast<int>(part->kind)
                                                 : -1;
