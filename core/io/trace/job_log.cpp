@@ -4,6 +4,7 @@
 #include "io/trace/event_log.h"
 #include "io/trace/formats.h"
 
+#include <algorithm>
 #include <functional>
 
 namespace shardscope {
@@ -21,6 +22,7 @@ Result<void> forEachBlock(ByteSource& source, const std::function<bool(std::stri
         text.resize(kept + kBlock);
         text.resize(kept + SS_TRY(source.read({text.data() + kept, kBlock})));
         more = text.size() == kept + kBlock;
+        std::replace(text.begin(), text.end(), '\r', '\n');
         const std::size_t lineEnd = text.rfind('\n');
         const std::size_t whole = more && lineEnd != std::string::npos ? lineEnd + 1 : text.size();
         more = visit(std::string_view(text).substr(0, whole)) && more;

@@ -53,7 +53,9 @@ Seat seatOf(const EventLog& log, EventThread& thread) {
     }
     // Paddle's converter of job logs has a thread for each device.
     if (const int device = numberAfter(name.empty() ? thread.tid : name, "GPU");
-        device >= 0 && partOf(log.labels[first.label])) {
+        device >= 0 && std::ranges::any_of(thread.events, [&](const RawEvent& event) {
+            return partOf(log.labels[event.label]).has_value();
+        })) {
         thread.onDevice = true;
         return {-1, -1, -1, device};
     }
