@@ -1,9 +1,9 @@
 #pragma once
 
 #include "graph/drawing.h"
-#include "graph/standpoint.h"
 #include "ui/scene/paint.h"
 #include "ui/scene/scene.h"
+#include "workspace/standpoint.h"
 
 namespace shardscope {
 

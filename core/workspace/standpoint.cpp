@@ -1,4 +1,4 @@
-#include "graph/standpoint.h"
+#include "workspace/standpoint.h"
 
 #include <algorithm>
 
