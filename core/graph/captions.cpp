@@ -111,9 +111,7 @@ std::string trafficOf(const Subject& subject, const OpGraph& ops, const Node& gr
 }
 
 bool lacksKernel(const OpGraph& ops, OpId id) {
-    const Op& op = ops.op(id);
-    return !ops[id].communicates && op.blocks.empty() && !isCommunicationSetUp(op) && !waitsForCommunication(op) &&
-           controlOf(op) == Control::None && supportOf(op) != OpSupport::Kernel;
+    return supportOf(ops.op(id)) != OpSupport::Kernel;
 }
 
 /// Whether a pass of ours, or of Paddle's, put the op there.

@@ -1,6 +1,8 @@
 #include "ops/registry.h"
 
 #include "base/text.h"
+#include "ops/communication.h"
+#include "ops/control.h"
 #include "ops/definition.h"
 #include "ops/evaluate.h"
 
@@ -183,6 +185,9 @@ Attributes canonicalAttributes(const Op& op, const ProducerLookup& producerOf) {
 }
 
 OpSupport supportOf(const Op& op) {
+    // The interpreter runs control flow and communication itself.
+    if (controlOf(op) != Control::None || communicationOf(op) || isCommunicationSetUp(op))
+        return OpSupport::Kernel;
     const ops::Definition* definition = Registry::instance().find(op);
     if (definition == nullptr)
         return OpSupport::Unknown;

@@ -124,8 +124,7 @@ std::optional<Finding> findUnsupportedOps(std::span<const ProgramPtr> programs, 
     for (const ProgramPtr& program : programs) {
         for (const Block& block : program->blocks) {
             for (const Op& op : block.ops) {
-                if (!seen.insert(op.type).second || controlOf(op) != Control::None || communicationOf(op) ||
-                    isCommunicationSetUp(op))
+                if (!seen.insert(op.type).second)
                     continue;
                 const OpSupport support = supportOf(op);
                 if (support == OpSupport::Kernel || (support == OpSupport::ShapesOnly && fidelity == Fidelity::Shapes))
