@@ -14,5 +14,8 @@ add_conform_test(parallel corpus/paddle/parallel)
 add_conform_test(pir corpus/paddle/pir)
 add_conform_test(ps-plan corpus/paddle/ps-plan)
 add_conform_test(reshard corpus/paddle/reshard)
-add_conform_test(mesh corpus/paddle/checkpoint --command mesh)
+# Three cases are left out. Their recorder casts each 16-bit tensor after splitting it, and in Paddle 3.3.1 that cast
+# replicates an unevenly split tensor, so they expect whole tensors where the layout asks for pieces.
+add_conform_test(checkpoint corpus/paddle/checkpoint
+    --only "^(?!.*distcp-3.3-(both-axes-to-block-mp3|dp2-mp2-to-block-mp4|mp4-to-block-mp3))")
 add_conform_test(traces corpus/paddle/traces)

@@ -43,6 +43,8 @@ struct Datum {
     std::vector<const Datum*> items;
     const Datum* arguments = nullptr;
     const Datum* state = nullptr;
+    /// Of bytes that were left in their file.
+    std::int64_t length = 0;
 
     /// A dict's value, or a list's item. Both give None where there is no such thing, so look-ups can be chained.
     const Datum& operator[](std::string_view key) const;

@@ -81,7 +81,11 @@ private:
         return push({.kind = Kind::Integer, .integer = static_cast<std::int64_t>(value)});
     }
     Result<void> pushString(Kind kind, int lengthWidth) {
-        return push({.kind = kind, .text = std::string(take(number(lengthWidth)))});
+        const std::string_view bytes = take(number(lengthWidth));
+        if (kind == Kind::Bytes && m_rules.bytesByOffset)
+            return push(
+                {.kind = kind, .integer = static_cast<std::int64_t>(m_at - bytes.size()), .length = std::ssize(bytes)});
+        return push({.kind = kind, .text = std::string(bytes)});
     }
     Result<void> pushGlobal(const std::string& module, const std::string& name) {
         const std::string global = module + "." + name;

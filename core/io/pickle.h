@@ -16,6 +16,8 @@ struct PickleRules {
     std::int64_t mostData = 50'000'000;
     /// A pickle that ends too soon gives its open containers with what they have so far, and sets `cutAt`.
     bool keepTruncated = false;
+    /// Bytes are not copied: such a datum has their offset in `integer`, and their `length`.
+    bool bytesByOffset = false;
 };
 
 /// `name` is the file, for errors.

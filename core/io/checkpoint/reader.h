@@ -1,0 +1,16 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+namespace shardscope::checkpoint {
+
+/// Reads where each tensor's pieces lie, and none of their values. `path` is a folder, a file of tensors, one
+/// ID.metadata of a distcp folder, or an Engine's prefix. `attributes` is the folder of the dist_attr files, if
+/// they are not beside the model_state files.
+Result<Checkpoint> readCheckpoint(const std::filesystem::path& path, const std::filesystem::path& attributes = {});
+
+/// Reads a YAML file with a scenario's `meshes` and `shard`, and gives a layout for every tensor of `checkpoint`.
+Result<NamedLayouts> readLayouts(const std::filesystem::path& file, const Checkpoint& checkpoint,
+                                 std::vector<Finding>& findings);
+
+} // namespace shardscope::checkpoint

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+namespace shardscope::checkpoint {
+
+struct WriteOptions {
+    /// A folder for a sharded format, else a file.
+    std::filesystem::path out;
+    Format format = Format::Pickle;
+    Release release = Release::Paddle33;
+    /// For distcp: its data files are safetensors.
+    bool safetensors = false;
+    /// An earlier checkpoint at `out` may be replaced. The input never is.
+    bool replace = false;
+};
+
+/// Streams `checkpoint` to `options.out`, which appears whole or not at all. A sharded format needs a layout for every
+/// tensor. The findings say what the format cannot hold, and what Paddle would load wrongly.
+Result<std::vector<Finding>> writeCheckpoint(const Checkpoint& checkpoint, const NamedLayouts& layouts,
+                                             const WriteOptions& options, Progress& progress);
+
+} // namespace shardscope::checkpoint
