@@ -37,6 +37,17 @@ bool startsAsSketch(std::string_view text) {
            !contains(text, "\nimport ") && !contains(text, "\ndef ");
 }
 
+/// Whether a line ends as a listing's first does. Prose that only mentions that line goes on after it.
+bool opensBlock(std::string_view text) {
+    constexpr std::string_view kMark = "{ // block";
+    for (auto at = text.find(kMark); at != std::string_view::npos; at = text.find(kMark, at + 1)) {
+        const std::string_view rest = text.substr(at + kMark.size());
+        if (rest.starts_with("_idx:") || parseInteger(rest.substr(0, rest.find_first_of("\r\n\x1b"))))
+            return true;
+    }
+    return false;
+}
+
 } // namespace
 
 std::optional<ProgramFormat> formats::detectFormat(std::string_view bytes) {
@@ -52,7 +63,7 @@ std::optional<ProgramFormat> formats::detectFormat(std::string_view bytes) {
     }
     if (text.starts_with("blocks") && contains(text.substr(0, 12), "{"))
         return ProgramFormat::DescText;
-    if (contains(text, "{ // block"))
+    if (opensBlock(text))
         return ProgramFormat::DescPrinted;
     for (const std::string_view op : {") = \"pd_op.", ") = \"builtin.", ") = pd_op.", ") = builtin.", "^kw:"})
         if (contains(text, op))

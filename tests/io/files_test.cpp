@@ -38,6 +38,7 @@ private slots:
         QCOMPARE(kindOf("# idea\nx = input([2])\n"), FileKind::Program);
         QCOMPARE(kindOf(ioFixture("every-key.yaml")), FileKind::Scenario);
         QCOMPARE(kindOf("progam: main.pdmodel\n"), FileKind::Scenario);
+        QCOMPARE(kindOf("A listing starts with `{ // block 0`, and has a line for each op.\n"), FileKind::Unknown);
         QCOMPARE(kindOf("about: |\n  See { // block 0\nprogram: p\n"), FileKind::Scenario);
         QCOMPARE(kindOf(ioFixture("numpy.npz")), FileKind::Values);
         QCOMPARE(kindOf(R"({"machines": []})"), FileKind::Cluster);
