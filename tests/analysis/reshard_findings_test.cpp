@@ -1,7 +1,4 @@
-// Qt 6.4's moc cannot parse the standard headers that this begins with.
-#ifndef Q_MOC_RUN
 #include "analysis/reshard_findings.h"
-#endif
 #include "tests/sharding/moves.h"
 #include "workspace/workspace.h"
 

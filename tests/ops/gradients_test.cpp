@@ -1,9 +1,6 @@
 #include "base/random.h"
-#include "tests/support/test.h"
-// moc cannot parse the standard headers that fmt brings in.
-#ifndef Q_MOC_RUN
 #include "tests/ops/op_rig.h"
-#endif
+#include "tests/support/test.h"
 
 #include <cmath>
 #include <set>

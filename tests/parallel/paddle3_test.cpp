@@ -205,7 +205,7 @@ private Q_SLOTS:
                         "axis 0 of 'x' has length 8, which the 3 ranks of 'mp' do not divide: a split must be even");
         VERIFY_CONTAINS(errorOfAnnotation("shard: {h: {mesh: all, spec: [dp]}}"),
                         "'h' has shape [8, 12], but its spec has 1 entry");
-        VERIFY_CONTAINS(errorOfAnnotation("shard: {w3: {mesh: all, spec: [dp]}}"), "the program has no such tensor");
+        VERIFY_CONTAINS(errorOfAnnotation("shard: {w3: {mesh: all, spec: [dp]}}"), "the program has no such variable");
         VERIFY_CONTAINS(errorOfAnnotation("shard: {b1: {mesh: all, spec: [null], partial: {dp: sum}}}"),
                         "'b1' is partial over 'dp', but state is split or replicated");
         VERIFY_CONTAINS(errorOfAnnotation("place: [{ops: [40], mesh: all}]"),

@@ -1,9 +1,6 @@
 #pragma once
 
-// Qt 6.4's moc cannot parse the standard headers that this begins with.
-#ifndef Q_MOC_RUN
 #include "sharding/mesh.h"
-#endif
 
 #include <QFrame>
 

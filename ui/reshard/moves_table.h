@@ -1,9 +1,6 @@
 #pragma once
 
-// Qt 6.4's moc cannot parse the standard headers that this begins with.
-#ifndef Q_MOC_RUN
 #include "analysis/job_moves.h"
-#endif
 #include "ui/document/document.h"
 
 #include <QTreeView>

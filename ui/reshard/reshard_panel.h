@@ -1,11 +1,8 @@
 #pragma once
 
-// Qt 6.4's moc cannot parse the standard headers that these begin with.
-#ifndef Q_MOC_RUN
 #include "analysis/job_moves.h"
 #include "sharding/paddle_code.h"
 #include "ui/scene/reshard_scene.h"
-#endif
 #include "ui/widgets/panel.h"
 
 #include <QFutureWatcher>

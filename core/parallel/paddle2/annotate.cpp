@@ -1,6 +1,7 @@
 // Checks the user's annotations against the program, and puts them on the completion graph.
 
 #include "base/text.h"
+#include "parallel/annotated_variable.h"
 #include "parallel/paddle2/completion.h"
 #include "parallel/paddle2/lengths.h"
 
@@ -8,15 +9,6 @@
 
 namespace shardscope::paddle2 {
 namespace {
-
-Result<VarId> variableNamed(const Program& program, const std::string& name, const Location& where) {
-    if (const VarId id = program.find(name); id != kNoVar)
-        return id;
-    std::vector<std::string> names;
-    for (const Variable& variable : program.variables())
-        names.push_back(variable.name);
-    return fail(where, "'{}' is annotated, but the program has no such variable{}", name, suggestion(name, names));
-}
 
 Result<DimsMapping> mappingOf(const Planning& job, const ShardAnnotation& shard, VarId id, const Shape& shape) {
     const Variable& variable = job.program.variable(id);
@@ -56,7 +48,7 @@ public:
     }
 
     Result<void> shard(const ShardAnnotation& shard) {
-        const VarId id = SS_TRY(variableNamed(m_job.program, shard.variable, shard.where));
+        const VarId id = SS_TRY(annotatedVariable(m_job.program, shard.variable, shard.where));
         const DimsMapping mapping = SS_TRY(mappingOf(m_job, shard, id, m_shapes[id]));
         if (m_versions[id].empty() && primalOf(m_job.program, id) != kNoVar)
             return fail(shard.where, "'{}' is a gradient, which follows its forward op: annotate '{}' instead",
@@ -130,7 +122,7 @@ private:
     }
 
     Result<void> pinViews(const std::vector<OpNode*>& nodes, const ShardAnnotation& view) {
-        const VarId id = SS_TRY(variableNamed(m_job.program, view.variable, view.where));
+        const VarId id = SS_TRY(annotatedVariable(m_job.program, view.variable, view.where));
         const DimsMapping mapping = SS_TRY(mappingOf(m_job, view, id, m_shapes[id]));
         bool used = false;
         for (OpNode* node : nodes) {

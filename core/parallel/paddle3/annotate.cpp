@@ -1,20 +1,12 @@
 #include "base/text.h"
 #include "base/units.h"
+#include "parallel/annotated_variable.h"
 #include "parallel/paddle3/passes.h"
 
 #include <algorithm>
 
 namespace shardscope::pir_plan {
 namespace {
-
-Result<VarId> variableNamed(const Program& program, const std::string& name, const Location& where) {
-    if (const VarId id = program.find(name); id != kNoVar)
-        return id;
-    std::vector<std::string> names;
-    for (const Variable& variable : program.variables())
-        names.push_back(variable.name);
-    return fail(where, "'{}' is annotated, but the program has no such tensor{}", name, suggestion(name, names));
-}
 
 Result<Layout> checkedLayout(const Variable& variable, const ShardAnnotation& shard, const Context& context) {
     Layout layout = SS_TRY(context.request.annotations.layoutOf(shard));
@@ -71,7 +63,7 @@ Result<void> applyShards(Program& program, const Context& context) {
     });
     std::set<VarId> done;
     for (const ShardAnnotation& shard : context.request.annotations.shards) {
-        VarId id = SS_TRY(variableNamed(program, shard.variable, shard.where));
+        VarId id = SS_TRY(annotatedVariable(program, shard.variable, shard.where));
         if (named.contains(id))
             id = named[id];
         Variable& variable = program.variable(id);
@@ -96,7 +88,7 @@ Result<void> applyPlace(const Program& program, const Program& source, const Pla
                     formatCount(std::ssize(source.blocks), "block"));
     Pin pin{.mesh = *mesh, .where = place.where};
     for (const auto& [name, spec] : place.specs) {
-        const VarId id = SS_TRY(variableNamed(program, name, place.where));
+        const VarId id = SS_TRY(annotatedVariable(program, name, place.where));
         pin.views[id] = SS_TRY(checkedLayout(
             program.variable(id), {.variable = name, .mesh = place.mesh, .spec = spec, .where = place.where}, context));
     }
