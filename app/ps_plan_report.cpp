@@ -1,5 +1,6 @@
 #include "app/ps_plan_report.h"
 
+#include "app/heter_report.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/ps_protos.h"
@@ -188,7 +189,8 @@ Json planJson(const ps::Plan& plan) {
     json["send"] = std::move(send);
     json["receive"] = std::move(receive);
     json["communicator"] = settingsJson(plan.communicator, "");
-    json["trainer"] = trainerJson(plan.trainers.front());
+    if (!plan.config.isSplit())
+        json["trainer"] = trainerJson(plan.trainers.front());
     for (std::size_t index = 1; index < plan.trainers.size(); ++index)
         json["other_programs"].push_back(trainerJson(plan.trainers[index]));
     if (plan.inference)
@@ -250,6 +252,8 @@ std::string planText(const ps::Plan& plan) {
                                    plan.config.gpu ? " with GPU-PS" : "", ps::kRelease);
     text += tablesText(plan) + section("Communicator", settingsTable(plan.communicator));
     for (const ps::Trainer& trainer : plan.trainers) {
+        if (plan.config.isSplit())
+            break;
         const std::string of = plan.trainers.size() > 1 ? " of " + trainer.programs().main->file : "";
         TextTable passes;
         for (const ps::Stage& stage : trainer.stages)
@@ -279,7 +283,7 @@ Report describedReport(const std::vector<DescribedTable>& tables) {
 
 Result<std::optional<Report>> reportPsPlan(const std::string& input, bool corrected, const std::string& out,
                                            Progress& progress) {
-    const std::optional<PlannedPsJob> job = SS_TRY(planPsJob(input, corrected, progress));
+    const std::optional<PlannedPsJob> job = SS_TRY(planPsJob(input, corrected, progress, true));
     if (!job) {
         const std::vector<DescribedTable> tables = SS_TRY(readDescribedTables(input));
         if (tables.empty())
@@ -289,6 +293,11 @@ Result<std::optional<Report>> reportPsPlan(const std::string& input, bool correc
         return describedReport(tables);
     }
     Report report{.json = planJson(job->plan), .text = planText(job->plan), .findings = job->plan.findings};
+    if (job->split) {
+        if (!out.empty())
+            return fail(Location{input}, "the stages of a heter or federated job cannot be written yet; use --json");
+        addSplit(*job->split, job->plan.config, report);
+    }
     if (!out.empty() && !job->plan.refused) {
         const auto files = SS_TRY(writePsPlan(job->plan, out, job->inputs));
         for (const std::filesystem::path& file : files)

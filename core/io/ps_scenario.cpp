@@ -15,6 +15,7 @@ using Reals = std::vector<double>;
 using Texts = std::vector<std::string>;
 
 constexpr int kMostProcesses = 4096;
+constexpr int kMostMicroBatches = 1 << 20;
 
 /// One table of `fleet_desc_configs`. This older spelling sets every field, and so has other defaults.
 class FleetDescReader {
@@ -247,8 +248,10 @@ Result<void> readStrategy(const Field& strategy, bool saved, ps::Config& config)
             SS_TRY(readAsyncConfigs(field, saved, config));
         } else if (field.key == "adam_d2sum") {
             config.adamD2Sum = SS_TRY(readSwitch(field));
-        } else if (field.key == "is_fl_ps_mode" && SS_TRY(readSwitch(field))) {
-            return fail(field.keyPlace, "federated jobs are not supported yet");
+        } else if (field.key == "is_fl_ps_mode") {
+            config.federated = SS_TRY(readSwitch(field));
+        } else if (field.key == "pipeline_configs" && field.find("accumulate_steps") != nullptr) {
+            config.microBatches = SS_TRY(field.find("accumulate_steps")->count(1, kMostMicroBatches));
         } else if (field.key == "trainer_desc_configs") {
             SS_TRY(readTrainerDesc(field, saved, config));
         } else if (field.key == "fleet_desc_configs") {
@@ -275,25 +278,50 @@ Result<void> readEnvironment(const Field& field, ps::Config& config) {
             config.trainers = SS_TRY(variable.count(1, kMostProcesses));
         else if (variable.key == "PADDLE_PSERVERS_IP_PORT_LIST")
             config.servers = static_cast<int>(std::ranges::count(SS_TRY(variable.text()), ',')) + 1;
-        else if (variable.key == "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST")
-            return fail(variable.keyPlace, "heter jobs are not supported yet");
+        else if (variable.key == "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST" && !config.isSplit())
+            return fail(variable.keyPlace, "this is a heter job; give its stages' sizes as 'workers' under 'heter'");
     }
+    return {};
+}
+
+Result<void> readHeter(const Field& heter, ps::Config& config) {
+    SS_TRY(heter.allowKeys({"workers"}));
+    const Field& workers = *SS_TRY(heter.require("workers"));
+    for (const Field& count : SS_TRY(workers.items()))
+        config.heterWorkers.push_back(SS_TRY(count.count(1, kMostProcesses)));
+    if (config.heterWorkers.empty())
+        return fail(workers.where, "'workers' needs a number for each stage after the first");
+    return {};
+}
+
+Result<void> checkSplit(const PsSection& section, bool allowed) {
+    const ps::Config& config = section.config;
+    if (!allowed)
+        return fail(config.where, "running a heter or federated job is not supported yet; 'shardscope plan' shows how "
+                                  "it is split");
+    if (config.mode == ps::Mode::Geo || config.kSteps > 0 || config.gpu)
+        return fail(config.where, "Paddle does not split a GEO or GPU-PS job, so it cannot be heter or federated");
+    if (!section.others.empty() || !config.localSparse.empty() || !config.remoteSparse.empty())
+        return fail(config.where, "a heter or federated job cannot have 'other_programs', 'local_sparse' or "
+                                  "'remote_sparse'");
+    if (config.federated && config.heterWorkers.size() != 1)
+        return fail(config.where, "a federated job has one number in 'workers': that of party B");
     return {};
 }
 
 } // namespace
 
-Result<PsSection> parsePsSection(std::string_view text, const fs::path& file) {
+Result<PsSection> parsePsSection(std::string_view text, const fs::path& file, bool allowSplit) {
     const Field root = SS_TRY(parseYaml(text, file.string()));
     const Field& section = *SS_TRY(root.require("ps"));
     // The last three steer a run, and change nothing in a plan.
     SS_TRY(section.allowKeys({"mode", "trainers", "servers", "strategy", "environment", "inference", "lr_scheduler",
                               "other_programs", "heter", "initial_rows", "actions", "flush_every"}));
-    if (const Field* heter = section.find("heter"))
-        return fail(heter->keyPlace, "heter and federated jobs are not supported yet");
     PsSection result;
     ps::Config& config = result.config;
     config.where = section.keyPlace;
+    if (const Field* heter = section.find("heter"))
+        SS_TRY(readHeter(*heter, config));
     if (const Field* environment = section.find("environment"))
         SS_TRY(readEnvironment(*environment, config));
     if (const Field* trainers = section.find("trainers"))
@@ -312,8 +340,9 @@ Result<PsSection> parsePsSection(std::string_view text, const fs::path& file) {
     }
     if (const Field* mode = section.find("mode")) {
         if (lowerCase(mode->scalar) == "fl")
-            return fail(mode->where, "federated jobs are not supported yet");
-        config.mode = static_cast<ps::Mode>(SS_TRY(mode->choice({"sync", "half_async", "async", "geo"})));
+            config.federated = true;
+        else
+            config.mode = static_cast<ps::Mode>(SS_TRY(mode->choice({"sync", "half_async", "async", "geo"})));
     }
     if (const Field* scheduler = section.find("lr_scheduler"))
         config.scheduler = SS_TRY(SS_TRY(scheduler->require("class"))->text());
@@ -327,6 +356,10 @@ Result<PsSection> parsePsSection(std::string_view text, const fs::path& file) {
             source.startup = SS_TRY(readPath(*SS_TRY(other.require("startup")), file));
         }
     }
+    if (config.federated && !config.isSplit())
+        config.heterWorkers = {config.trainers};
+    if (config.isSplit())
+        SS_TRY(checkSplit(result, allowSplit));
     return result;
 }
 

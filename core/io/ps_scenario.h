@@ -15,7 +15,8 @@ struct PsSection {
     std::filesystem::path strategy;
 };
 
-/// `text` is the whole scenario; `file` names it in errors, and paths are relative to it.
-Result<PsSection> parsePsSection(std::string_view text, const std::filesystem::path& file);
+/// `text` is the whole scenario; `file` names it in errors, and paths are relative to it. Heter and federated
+/// jobs are refused without `allowSplit`, so that no caller takes one for a plain job.
+Result<PsSection> parsePsSection(std::string_view text, const std::filesystem::path& file, bool allowSplit = false);
 
 } // namespace shardscope

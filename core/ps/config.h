@@ -80,6 +80,13 @@ struct Config {
     /// Fields that Paddle accepts and never reads, each with the reason as its `why`.
     std::vector<Setting> ignored;
     Location where;
+    /// The workers of each stage after the first, which has the trainers. A federated job has one such stage: party B.
+    std::vector<int> heterWorkers;
+    bool federated = false;
+    int microBatches = 1;
+
+    /// A heter or federated job, whose program is cut into stages.
+    bool isSplit() const { return !heterWorkers.empty(); }
 };
 
 /// The flags that a trainer's communicator gets, without their "communicator_" prefix.

@@ -38,6 +38,23 @@ void addToGroup(std::vector<Group>& groups, const Op& op) {
     (found != groups.end() ? *found : groups.emplace_back(Group{table})).ops.push_back(op);
 }
 
+/// A heter job fuses only those lookups of a table whose keys' names start with the same letter.
+std::vector<Group> pullsOf(const std::vector<Group>& groups, const Config& config, const Program& program) {
+    if (!config.isSplit() || config.federated)
+        return groups;
+    std::vector<Group> pulls;
+    for (const Group& group : groups) {
+        std::map<std::string, std::size_t> byLetter;
+        for (const Op& op : group.ops) {
+            const auto [entry, added] = byLetter.emplace(inputName(program, op, "Ids").substr(0, 1), pulls.size());
+            if (added)
+                pulls.push_back({group.table});
+            pulls[entry->second].ops.push_back(op);
+        }
+    }
+    return pulls;
+}
+
 bool touches(const std::vector<Slot>& operands, const std::vector<VarId>& ids) {
     return std::ranges::any_of(operands, [&](const Slot& slot) {
         return std::ranges::any_of(slot.variables,
@@ -291,7 +308,7 @@ Result<std::string> distributeLookups(Planning& planning, Draft& draft) {
         SS_TRY(pullOnGpu(planning, draft, groups));
         return fmt::format("One pull serves {}.", formatCount(std::ssize(groups), "table"));
     }
-    for (const Group& group : groups)
+    for (const Group& group : pullsOf(groups, planning.request.config, draft.main))
         if (const int id = planning.sparseContext(draft.main.variable(group.table).name)->table;
             !fuse(draft, group, id, false))
             pullOneByOne(draft, group, id);

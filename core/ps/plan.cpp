@@ -64,6 +64,10 @@ Result<void> chooseMode(Planning& planning) {
     const bool downpour = plan.mode == Mode::Async && !config.gpu;
     plan.trainerClass = downpour ? "DistMultiTrainer" : "MultiTrainer";
     plan.workerClass = downpour ? "DownpourLite" : "Hogwild";
+    if (config.isSplit()) {
+        plan.trainerClass = "HeterPipelineTrainer";
+        plan.workerClass = "HeterSection";
+    }
     return {};
 }
 
@@ -101,7 +105,8 @@ Result<std::vector<SendContext>> parametersOf(const Program& program, int index)
     return found;
 }
 
-/// Table ids go to all programs' sparse parameters first, then to each program's dense and data-norm gradients.
+/// Table ids go to all programs' sparse parameters first, then to each program's dense and data-norm gradients. A split
+/// job has a table for each dense gradient, since its stages send them apart.
 Result<void> buildContexts(Planning& planning) {
     std::vector<SendContext>& sends = planning.plan.sends;
     std::vector<SendContext> dense;
@@ -109,7 +114,10 @@ Result<void> buildContexts(Planning& planning) {
         SendContext plain{.name = "Dense@GRAD_", .program = index, .sections = {0}};
         SendContext norms{.name = "DataNorm@GRAD_", .program = index, .sections = {0}, .dataNorm = true};
         for (SendContext& one : SS_TRY(parametersOf(*planning.request.programs[index].main, index))) {
-            if (!one.sparse) {
+            if (!one.sparse && planning.request.config.isSplit()) {
+                one.sections = {elementCount(one.sections)};
+                dense.push_back(std::move(one));
+            } else if (!one.sparse) {
                 SendContext& merged = one.dataNorm ? norms : plain;
                 merged.parameters.push_back(one.parameters.front());
                 merged.gradients.push_back(one.gradients.front());
@@ -125,7 +133,8 @@ Result<void> buildContexts(Planning& planning) {
     }
     for (SendContext& merged : dense) {
         merged.table = static_cast<int>(sends.size());
-        merged.name += std::to_string(merged.table);
+        if (!planning.request.config.isSplit())
+            merged.name += std::to_string(merged.table);
         sends.push_back(std::move(merged));
     }
     return {};

@@ -411,6 +411,8 @@ Result<void> buildTables(Planning& planning) {
                   .name = "barrier_table",
                   .trainers = plan.config.trainers,
                   .sync = plan.mode == Mode::Sync};
+    for (const int workers : plan.config.heterWorkers)
+        barrier.trainers += workers;
     barrier.settings.fill("table_class", std::string("BarrierTable"));
     barrier.settings.fill("shard_num", std::int64_t{256});
     barrier.settings.fill("accessor.accessor_class", std::string("CommMergeAccessor"));

@@ -26,7 +26,8 @@ bool holdsScenario(const fs::path& input) {
 
 } // namespace
 
-Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool corrected, Progress& progress) {
+Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool corrected, Progress& progress,
+                                              bool allowSplit) {
     if (!holdsScenario(input))
         return std::nullopt;
     ProgramCache programs(progress);
@@ -39,7 +40,7 @@ Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool correc
             return fail(stray->second,
                         "'{}' cannot stand beside 'ps', which takes a one-device program with its optimizer", key);
 
-    PsSection section = SS_TRY(parsePsSection(SS_TRY(readFile(scenario->file)), scenario->file));
+    PsSection section = SS_TRY(parsePsSection(SS_TRY(readFile(scenario->file)), scenario->file, allowSplit));
     ps::Request request{.config = std::move(section.config), .corrected = corrected || scenario->corrected};
     std::vector<fs::path> inputs = {scenario->file, section.inference, section.strategy};
     section.others.insert(section.others.begin(), *scenario->program);
@@ -52,7 +53,10 @@ Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool correc
         request.inference = SS_TRY(programs.read({.file = section.inference, .where = request.config.where}));
     progress.begin("Planning tables and trainers");
     ps::Plan plan = SS_TRY(ps::planJob(request));
-    return PlannedPsJob{std::move(plan), std::move(inputs)};
+    std::optional<heter::Split> stages;
+    if (request.config.isSplit() && !plan.refused)
+        stages = SS_TRY(heter::splitJob(request, plan));
+    return PlannedPsJob{std::move(plan), std::move(inputs), std::move(stages)};
 }
 
 } // namespace shardscope

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "heter/split.h"
 #include "ps/plan.h"
 
 #include <filesystem>
@@ -11,9 +12,13 @@ struct PlannedPsJob {
     ps::Plan plan;
     /// Every file that was read.
     std::vector<std::filesystem::path> inputs;
+    /// The stages of a heter or federated job. They, and not the plan's trainers, hold the programs that run.
+    std::optional<heter::Split> split;
 };
 
 /// Plans the parameter-server job of a scenario, or of the folder that holds one. It gives nothing for other inputs.
-Result<std::optional<PlannedPsJob>> planPsJob(const std::filesystem::path& input, bool corrected, Progress& progress);
+/// Heter and federated jobs are refused without `allowSplit`.
+Result<std::optional<PlannedPsJob>> planPsJob(const std::filesystem::path& input, bool corrected, Progress& progress,
+                                              bool allowSplit = false);
 
 } // namespace shardscope
