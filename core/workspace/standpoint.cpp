@@ -1,6 +1,7 @@
 #include "workspace/standpoint.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace shardscope::graph {
 namespace {
@@ -20,6 +21,30 @@ const RankSpec* specOf(const Workspace& workspace, Rank rank) {
 const Phase* latestPhase(const std::vector<Phase>& phases, Moment cursor) {
     const auto after = std::ranges::lower_bound(phases, cursor, {}, &Phase::start);
     return after != phases.begin() ? &*(after - 1) : phases.empty() ? nullptr : &phases.front();
+}
+
+/// A profiler puts ops on any thread, inside ranges and around their kernels, so what a process is doing is seldom the
+/// op's own span. Of the ops that started since `from`, this is the next to end, or else the last that did.
+std::optional<Span> measuredOpAt(const Recording& recording, const Process& process, Moment from, Moment cursor) {
+    // Bounded, since most tracks hold no op at all and this runs for each move of the cursor.
+    constexpr int kMostSpansBack = 64;
+    const auto distance = [cursor](const Span& span) {
+        return std::pair(span.end < cursor, std::abs(span.end - cursor));
+    };
+    std::optional<Span> nearest;
+    for (const LaneId lane : process.lanes)
+        for (int depth = 0; depth < std::ssize(recording.lanes[lane].tracks); ++depth) {
+            std::optional<Span> span = latestSpan(recording, lane, depth, cursor);
+            for (int back = 0; back < kMostSpansBack && span && span->start >= from; ++back) {
+                if (recording.sites[span->site].program >= 0) {
+                    if (!nearest || distance(*span) < distance(*nearest))
+                        nearest = span;
+                    break;
+                }
+                span = latestSpan(recording, lane, depth, span->start);
+            }
+        }
+    return nearest;
 }
 
 } // namespace
@@ -48,14 +73,18 @@ Standpoint standpointOf(const Workspace& workspace, ProcessId process, Moment cu
     standpoint.subject.recording = workspace.recording;
     if (const ProgramPtr main = programAt(*recording, own.program))
         standpoint.subject.program = main;
-    if (const Phase* step = latestPhase(own.steps, cursor)) {
+    const Phase* step = latestPhase(own.steps, cursor);
+    if (step != nullptr) {
         standpoint.step = step->step;
         if (step->kind == Phase::Kind::Startup && spec != nullptr && spec->startup)
             standpoint.subject.program = spec->startup;
     }
     if (const Phase* part = latestPhase(own.parts, cursor); part != nullptr && part->step == standpoint.step)
         standpoint.microBatch = part->microBatch;
-    if (const std::optional<Span> span = activityAt(*recording, process, cursor).span) {
+    const std::optional<Span> span = recording->measured && own.program >= 0
+                                         ? measuredOpAt(*recording, own, step != nullptr ? step->start : 0, cursor)
+                                         : activityAt(*recording, process, cursor).span;
+    if (span) {
         const Site& site = recording->sites[span->site];
         if (const ProgramPtr program = programAt(*recording, site.program); program && program->has(site.op)) {
             standpoint.subject.program = program;
@@ -81,21 +110,28 @@ std::vector<OpTiming> timingsOf(const Workspace& workspace, const Standpoint& st
     if (process.steps.empty())
         windows.push_back({0, recording.end});
 
+    // A measured op may lie inside ranges, such as its step's.
+    std::vector<std::pair<LaneId, int>> tracks;
+    for (const LaneId lane : process.lanes)
+        for (int depth = 0; depth < (recording.measured ? std::ssize(recording.lanes[lane].tracks) : 1); ++depth)
+            tracks.emplace_back(lane, depth);
+
     std::vector<OpTiming> timings(ops.size());
     std::vector<bool> seen(ops.size());
     for (const Phase& window : windows)
-        for (const LaneId lane : process.lanes)
-            forEachSpan(recording, lane, 0, window.start, std::min(window.end, recording.end), [&](const Span& span) {
-                const Site& site = recording.sites[span.site];
-                if (span.start < window.start || span.start >= window.end || !ops.program().has(site.op) ||
-                    programAt(recording, site.program) != ops.programPtr())
-                    return true;
-                const OpId op = ops.flow().positionOf(site.op);
-                seen[op] = true;
-                timings[op].done = std::min(timings[op].done, span.open ? kNever : span.end);
-                timings[op].spent += span.open ? 0 : span.end - span.start;
-                return true;
-            });
+        for (const auto& [lane, depth] : tracks)
+            forEachSpan(recording, lane, depth, window.start, std::min(window.end, recording.end),
+                        [&](const Span& span) {
+                            const Site& site = recording.sites[span.site];
+                            if (span.start < window.start || span.start >= window.end || !ops.program().has(site.op) ||
+                                programAt(recording, site.program) != ops.programPtr())
+                                return true;
+                            const OpId op = ops.flow().positionOf(site.op);
+                            seen[op] = true;
+                            timings[op].done = std::min(timings[op].done, span.open ? kNever : span.end);
+                            timings[op].spent += span.open ? 0 : span.end - span.start;
+                            return true;
+                        });
     // An op that takes no time leaves no span. It is done when the next one of its block is.
     std::vector<Moment> nextDone(ops.program().blocks.size(), kNever);
     for (OpId op = ops.size() - 1; op >= 0; --op) {
