@@ -1,11 +1,16 @@
 #include "tests/support/traces.h"
 #include "tests/support/window.h"
+#include "ui/widgets/elided_label.h"
+#include "workspace/standpoint.h"
 
 #include <QAbstractItemModelTester>
 #include <QClipboard>
+#include <QFileDialog>
 #include <QGuiApplication>
 #include <QLineEdit>
+#include <QMenu>
 #include <QTabBar>
+#include <QTimer>
 #include <QTreeView>
 #include <QUndoStack>
 
@@ -48,6 +53,105 @@ private slots:
         QCOMPARE(view.model()->index(1, 2).data().toString(), "chosen");
         window.document().undoStack()->undo();
         QCOMPARE(window.document().workspace()->trace->facts.clocks[1].offset, 0);
+    }
+
+    void comparesWithAnotherRecording() {
+        const Scratch before;
+        const Scratch after;
+        const Scratch broken;
+        MadeUpJob{}.open(before);
+        MadeUpJob{.extra = [](int rank, int) { return rank == 2 ? 400 : 0; }}.open(after);
+        broken.write("notes.txt", "no trace");
+        Window window(before.path());
+        Panel& panel = window.panel("trace");
+        auto& tabs = window.find<QTabBar>({}, &panel);
+        const int ownTabs = tabs.count();
+        const auto choose = [&](const QString& entry, const std::filesystem::path& path) {
+            window.action("Compare With…").trigger();
+            auto* menu = panel.findChild<QMenu*>();
+            QVERIFY(menu->isVisible());
+            menu->close();
+            QTimer answer;
+            connect(&answer, &QTimer::timeout, &panel, [&] {
+                if (auto* dialog = panel.findChild<QFileDialog*>()) {
+                    dialog->findChild<QLineEdit*>("fileNameEdit")->setText(qt(path.string()));
+                    static_cast<QDialog*>(dialog)->accept();
+                }
+            });
+            answer.start(10);
+            for (QAction* action : menu->actions())
+                if (action->text() == entry)
+                    action->trigger();
+        };
+        const auto csv = [&] {
+            window.trigger("Copy the Table as CSV");
+            return QGuiApplication::clipboard()->text().toStdString();
+        };
+
+        choose("A File…", before.path() / "0.json");
+        choose("A Folder…", after.path());
+        window.waitUntilIdle();
+        QCOMPARE(tabs.tabText(tabs.currentIndex()), "Change by Op");
+        VERIFY_CONTAINS(csv(), "gemm,16,16,4000.000,4400.000,400.000,0.1");
+        VERIFY_CONTAINS(window.find<ElidedLabel>({}, &panel).text().toStdString(), "A step takes 1.1 ms in A");
+        window.picture("comparison");
+        tabs.setCurrentIndex(ownTabs + 2);
+        VERIFY_CONTAINS(csv(), "gemm,rank 2,4,4,1000.000,1400.000,400.000,0.4");
+        tabs.setCurrentIndex(ownTabs + 1);
+        const std::string byRank = csv();
+        VERIFY_CONTAINS(byRank, "rank 3,8,8,1100.000,1500.000,400.000");
+
+        choose("A File…", broken.path() / "notes.txt");
+        window.waitUntilIdle();
+        VERIFY_CONTAINS(window.banner(), "notes.txt");
+        QCOMPARE(csv(), byRank);
+
+        // Rank 3 is not in B, so that neither its time there nor its change is known.
+        choose("A File…", after.path() / "0.json");
+        window.waitUntilIdle();
+        VERIFY_CONTAINS(csv(), "rank 3,8,0,1100.000,,,");
+        choose("Stop Comparing", {});
+        QCOMPARE(tabs.count(), ownTabs);
+
+        choose("A Folder…", after.path());
+        window.waitUntilIdle();
+        window.openAndWait(after.path());
+        window.panel("trace");
+        QCOMPARE(tabs.count(), ownTabs);
+    }
+
+    void theGraphFollowsAMeasuredProgram() {
+        const Scratch folder;
+        std::filesystem::copy(sourcePath("samples/gpt-from-annotations/main.pdmodel"), folder.path());
+        std::string events = "[";
+        const auto add = [&](std::string_view name, std::string_view category, int thread, int start, int length) {
+            events += fmt::format("{{\"ph\": \"X\", \"name\": \"{}\", \"cat\": \"{}\", \"pid\": 1, \"tid\": {}, "
+                                  "\"ts\": {}, \"dur\": {}}},",
+                                  name, category, thread, start, length);
+        };
+        add("ProfileStep#1", "ProfileStep", 1, 0, 1000);
+        add("layer_norm", "Operator", 1, 100, 200);
+        add("compute", "OperatorInner", 1, 120, 160);
+        add("matmul_v2", "Operator", 2, 400, 300);
+        add("not_in_the_program", "Operator", 2, 700, 100);
+        events.back() = ']';
+        folder.write("run.json", events);
+        const WorkspacePtr open = openTrace(folder.path());
+        const auto typeAt = [&](Moment cursor) -> std::string {
+            const graph::Standpoint at = graph::standpointOf(*open, 0, cursor);
+            return at.op.valid() ? at.subject.program->op(at.op).type : "";
+        };
+        QCOMPARE(typeAt(50000), "");
+        QCOMPARE(typeAt(200000), "layer_norm");
+        QCOMPARE(typeAt(350000), "layer_norm");
+        QCOMPARE(typeAt(500000), "matmul_v2");
+        QCOMPARE(typeAt(750000), "matmul_v2");
+
+        const graph::Standpoint at = graph::standpointOf(*open, 0, 200000);
+        const graph::OpGraph ops(at.subject.program);
+        const std::vector<graph::OpTiming> timings = graph::timingsOf(*open, at, ops);
+        QCOMPARE(timings[ops.flow().positionOf(at.op)].spent, 200000);
+        QCOMPARE(timings[ops.flow().positionOf(graph::standpointOf(*open, 0, 500000).op)].spent, 300000);
     }
 
     void theTimelineShowsTheCriticalPath() {

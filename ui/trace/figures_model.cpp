@@ -41,10 +41,10 @@ LegendItem lookOf(std::string_view piece, const Theme& theme) {
         return {label, theme.hatch(theme.waiting), theme.waiting};
     if (piece == "idle" || piece == "other gaps")
         return {label, theme.tint(theme.waiting, 0.25)};
-    if (piece == "saves")
+    if (piece == "saves" || piece == "less in B")
         return {label, theme.tint(theme.memory, 0.45)};
     return {label, piece == "transfer"                           ? theme.communication
-                   : piece == "late"                             ? theme.failure
+                   : piece == "late" || piece == "more in B"     ? theme.failure
                    : piece == "copies" || piece == "launch gaps" ? theme.memory
                                                                  : theme.compute};
 }
@@ -52,6 +52,14 @@ LegendItem lookOf(std::string_view piece, const Theme& theme) {
 } // namespace
 
 void FiguresModel::setTable(TraceTableKind kind, TraceTable table) {
+    reset(kind, std::move(table));
+}
+
+void FiguresModel::setComparison(TraceTable table) {
+    reset(std::nullopt, std::move(table));
+}
+
+void FiguresModel::reset(std::optional<TraceTableKind> kind, TraceTable table) {
     beginResetModel();
     m_kind = kind;
     m_table = std::move(table);
@@ -72,12 +80,17 @@ std::vector<FiguresModel::Piece> FiguresModel::piecesOf(const TraceRow& row) con
                 {"waiting", figures->exposedWaiting},
                 {"copies", figures->other()},
                 {"idle", figures->idle}};
-    std::vector<Piece> pieces;
-    for (const std::string_view name : barredColumns(m_kind)) {
+    const auto timeIn = [&](std::string_view name) -> Nanos {
         const auto* time = std::get_if<std::int64_t>(
             &row.cells[std::ranges::find(m_table.columns, name, &TraceColumn::name) - m_table.columns.begin()]);
-        pieces.push_back({name, time != nullptr ? std::max<Nanos>(*time, 0) : 0});
-    }
+        return time != nullptr ? *time : 0;
+    };
+    if (!m_kind)
+        return {{"more in B", std::max<Nanos>(timeIn("change"), 0)},
+                {"less in B", std::max<Nanos>(-timeIn("change"), 0)}};
+    std::vector<Piece> pieces;
+    for (const std::string_view name : barredColumns(*m_kind))
+        pieces.push_back({name, std::max<Nanos>(timeIn(name), 0)});
     return pieces;
 }
 

@@ -15,6 +15,8 @@ public:
     using QAbstractTableModel::QAbstractTableModel;
 
     void setTable(TraceTableKind kind, TraceTable table);
+    /// A table of two recordings, whose bars are the size of each row's "change".
+    void setComparison(TraceTable table);
     /// In the order shown.
     const TraceTable& table() const { return m_table; }
     int barColumn() const { return static_cast<int>(m_table.columns.size()); }
@@ -37,10 +39,12 @@ private:
         std::string_view name;
         Nanos time = 0;
     };
+    void reset(std::optional<TraceTableKind> kind, TraceTable table);
     std::vector<Piece> piecesOf(const TraceRow& row) const;
     Qt::Alignment alignmentOf(int column) const;
 
-    TraceTableKind m_kind = TraceTableKind::Ranks;
+    /// Nothing for a comparison.
+    std::optional<TraceTableKind> m_kind = TraceTableKind::Ranks;
     TraceTable m_table;
     Nanos m_longest = 0;
 };

@@ -1,8 +1,10 @@
 #include "io/csv.h"
 #include "io/files.h"
 #include "ui/graph/latest_job.h"
+#include "ui/trace/comparison_tables.h"
 #include "ui/trace/figures_model.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/elided_label.h"
 #include "ui/widgets/panel.h"
 
 #include <QAction>
@@ -12,6 +14,7 @@
 #include <QGuiApplication>
 #include <QHeaderView>
 #include <QLineEdit>
+#include <QMenu>
 #include <QPainter>
 #include <QRegularExpressionValidator>
 #include <QStyledItemDelegate>
@@ -26,6 +29,9 @@ namespace {
 /// In the order of TraceTableKind.
 constexpr const char* kTabs[] = {"Ranks",   "Steps",         "Ops",     "Collectives", "Stragglers",
                                  "What If", "Critical Path", "Streams", "Clocks",      "Files"};
+constexpr int kOwnTabs = static_cast<int>(std::size(kTabs));
+/// They follow those while there is a comparison, in the order of ComparisonTableKind.
+constexpr const char* kComparisonTabs[] = {"Change by Op", "Change by Rank", "Change by Op and Rank"};
 
 class FigureDelegate : public QStyledItemDelegate {
 public:
@@ -117,7 +123,8 @@ class TracePanel : public Panel {
 public:
     explicit TracePanel(Document& document)
         : Panel(document), m_tabs(new QTabBar), m_model(new FiguresModel(this)),
-          m_view(new FiguresView(*m_model, document)), m_header(new FiguresHeader(*m_model, document)) {
+          m_view(new FiguresView(*m_model, document)), m_header(new FiguresHeader(*m_model, document)),
+          m_summary(new ElidedLabel(document)) {
         m_tabs->setAccessibleName("Tables of the trace");
         m_tabs->setExpanding(false);
         for (const char* title : kTabs)
@@ -126,6 +133,7 @@ public:
         setUpView();
         m_model->offsetEdited = [this](Rank rank, std::optional<Nanos> offset) { setOffset(rank, offset); };
 
+        setUpComparing();
         m_copy = addNamedAction(this, "Copy the Table as CSV", "copy");
         connect(m_copy, &QAction::triggered, this, [this] { QGuiApplication::clipboard()->setText(qt(csv())); });
         m_export = addNamedAction(this, "Export the Table as CSV…", "export");
@@ -135,10 +143,14 @@ public:
         column->setContentsMargins({});
         column->setSpacing(0);
         column->addWidget(m_tabs);
+        auto* line = new QHBoxLayout;
+        line->setContentsMargins(8, 0, 8, 0);
+        line->addWidget(m_summary, 1);
+        column->addLayout(line);
         column->addWidget(m_view, 1);
     }
 
-    bool busy() const override { return m_job.busy(); }
+    bool busy() const override { return m_job.busy() || m_comparing.busy(); }
 
 protected:
     void refresh(Changes changes) override {
@@ -153,7 +165,12 @@ protected:
     }
 
 private:
-    TraceTableKind kind() const { return static_cast<TraceTableKind>(m_tabs->currentIndex()); }
+    /// Nothing on a tab of the comparison.
+    std::optional<TraceTableKind> kind() const {
+        if (m_tabs->currentIndex() >= kOwnTabs)
+            return std::nullopt;
+        return static_cast<TraceTableKind>(m_tabs->currentIndex());
+    }
     std::string csv() const { return encodeCsv(asTextTable(m_model->table(), true)); }
 
     void setUpView() {
@@ -174,11 +191,84 @@ private:
         connect(m_model, &QAbstractItemModel::modelReset, this, &TracePanel::reveal);
     }
 
+    void setUpComparing() {
+        m_summary->setAccessibleName("Summary of the comparison");
+        m_compare = addNamedAction(this, "Compare With…", "compare");
+        auto* menu = new QMenu(this);
+        const auto offer = [&](const QString& text, bool folder) {
+            connect(menu->addAction(text), &QAction::triggered, this, [this, folder] {
+                const QString path = folder ? QFileDialog::getExistingDirectory(this, "Compare With a Folder")
+                                            : QFileDialog::getOpenFileName(this, "Compare With a File");
+                if (!path.isEmpty())
+                    compareWith(path.toStdString());
+            });
+        };
+        offer("A Folder…", true);
+        offer("A File…", false);
+        m_stopComparing = menu->addAction("Stop Comparing");
+        connect(m_stopComparing, &QAction::triggered, this, &TracePanel::stopComparing);
+        connect(m_compare, &QAction::triggered, this,
+                [this, menu] { menu->popup(mapToGlobal(QPoint(width() - menu->sizeHint().width(), 0))); });
+    }
+
+    void compareWith(const std::filesystem::path& other) {
+        // Command search reaches the action of a hidden panel too, which may be behind the document.
+        const Workspace* workspace = document().workspace();
+        if (workspace == nullptr || !workspace->recording)
+            return;
+        if (workspace->recording != m_recording)
+            takeWorkspace();
+        m_comparing.start([this, other, first = m_recording](const std::stop_token& stop) -> LatestJob::Delivery {
+            Progress progress(stop);
+            return [this, made = compareWithInput(*first, other, progress)] {
+                if (made)
+                    showComparison(*made);
+                else if (!made.error().cancelled())
+                    Q_EMIT document().failed(made.error());
+                showSummary();
+            };
+        });
+        showSummary();
+    }
+
+    void showComparison(const ComparisonTables& comparison) {
+        const bool isFirst = !m_comparison;
+        m_comparison = comparison;
+        if (isFirst)
+            for (const char* title : kComparisonTabs)
+                m_tabs->addTab(title);
+        if (kind())
+            m_tabs->setCurrentIndex(kOwnTabs);
+        else
+            fill();
+    }
+
+    void stopComparing() {
+        m_comparing.cancel();
+        if (!kind())
+            m_tabs->setCurrentIndex(0);
+        while (m_tabs->count() > kOwnTabs)
+            m_tabs->removeTab(kOwnTabs);
+        m_comparison.reset();
+        showSummary();
+    }
+
+    void showSummary() {
+        m_summary->setText(m_comparing.busy() ? "Opening the other recording…"
+                           : m_comparison     ? qt(m_comparison->summary)
+                                              : "");
+        m_summary->setVisible(m_comparing.busy() || !kind());
+        m_stopComparing->setEnabled(m_comparing.busy() || m_comparison.has_value());
+    }
+
     /// A trace comes with its report. A simulation's is made here, only if somebody looks.
     void takeWorkspace() {
         m_job.cancel();
         const Workspace* workspace = document().workspace();
+        if (workspace == nullptr || workspace->recording != m_recording)
+            stopComparing();
         m_recording = workspace != nullptr ? workspace->recording : nullptr;
+        m_compare->setEnabled(m_recording != nullptr);
         m_report = workspace != nullptr ? workspace->trace : nullptr;
         if (m_recording && !m_report) {
             m_job.start([this, recording = m_recording](const std::stop_token& stop) -> LatestJob::Delivery {
@@ -198,7 +288,11 @@ private:
         const TraceTable nothing{.whenEmpty = m_recording ? "Adding up…"
                                                           : "Open a trace, or run a job, to see where its time goes."};
         m_header->setSortIndicator(-1, Qt::DescendingOrder);
-        m_model->setTable(kind(), m_report ? traceTable(kind(), *m_recording, *m_report) : nothing);
+        if (const std::optional<TraceTableKind> own = kind())
+            m_model->setTable(*own, m_report ? traceTable(*own, *m_recording, *m_report) : nothing);
+        else
+            m_model->setComparison(m_comparison->tables[m_tabs->currentIndex() - kOwnTabs]);
+        showSummary();
         const bool hasRows = m_model->rowCount() > 0;
         m_header->hint =
             kind() == TraceTableKind::Clocks ? "Double-click an offset to set it in µs. Clear it to fit it again." : "";
@@ -257,7 +351,7 @@ private:
     }
 
     void exportTable() {
-        const std::string name = traceTableNames()[m_tabs->currentIndex()] + ".csv";
+        const std::string name = (kind() ? traceTableNames()[m_tabs->currentIndex()] : "comparison") + ".csv";
         const QString file = QFileDialog::getSaveFileName(this, "Export the Table", qt(name), "CSV (*.csv)");
         if (file.isEmpty())
             return;
@@ -269,11 +363,16 @@ private:
     FiguresModel* m_model;
     FiguresView* m_view;
     FiguresHeader* m_header;
+    ElidedLabel* m_summary;
+    QAction* m_compare = nullptr;
+    QAction* m_stopComparing = nullptr;
     QAction* m_copy = nullptr;
     QAction* m_export = nullptr;
     std::shared_ptr<const Recording> m_recording;
     std::shared_ptr<const TraceReport> m_report;
+    std::optional<ComparisonTables> m_comparison;
     LatestJob m_job;
+    LatestJob m_comparing;
 };
 
 } // namespace
