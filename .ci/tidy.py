@@ -62,9 +62,11 @@ def main(build: str, *folders: str) -> int:
         for (_, flags), files in sorted(by_folder.items())
         for first in range(0, len(files), MOST_FILES)
     ]
+    complaints = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        complaints = [text for text in pool.map(lambda unit: tidy(*unit), units) if text]
-    print(*complaints, sep="\n", end="")
+        for (files, _), text in zip(units, pool.map(lambda unit: tidy(*unit), units)):
+            print(text or f"clean: {Path(files[0]).parent.relative_to(ROOT)}", flush=True)
+            complaints += bool(text)
     print(f"clang-tidy checked {sum(len(files) for files, _ in units)} files")
     return 1 if complaints or not units else 0
 

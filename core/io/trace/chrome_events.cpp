@@ -182,6 +182,9 @@ void ChromeInterpreter::addProperty(std::string_view key, std::string_view value
             if (std::vector<Rank> ranks = ranksIn(member(group, "ranks")); !ranks.empty())
                 m_log.groups[id].ranks = std::move(ranks);
         }
+        // The list can be longer than the count that the job states, which is the one to report.
+        if (const int stated = numberOr(member(value, "pg_count"), -1); stated > 0)
+            m_log.listedGroups = stated;
     } else if (key == "baseTimeNanoseconds") {
         m_log.timeBase = parseScaled(value, 0).value_or(0);
     } else if (key == "deviceProperties") {

@@ -15,7 +15,6 @@ namespace {
 /// A working copy in which every op knows its origin. Feeds and fetches go by name, so their ops are left out.
 Program workingCopy(const Program& source) {
     Program program = source;
-    program.format = ProgramFormat::Built;
     for (int block = 0; block < std::ssize(program.blocks); ++block) {
         std::vector<Op>& ops = program.blocks[block].ops;
         for (int index = 0; index < std::ssize(ops); ++index) {

@@ -14,6 +14,7 @@ public:
         m_program.blocks.resize(m_whole.blocks.size());
         m_program.version = m_whole.version;
         m_program.file = m_whole.file;
+        m_program.format = m_whole.format;
         for (int block = static_cast<int>(m_whole.blocks.size()); block-- > 0;) {
             m_program.blocks[block].parent = m_whole.blocks[block].parent;
             m_program.blocks[block].forward = m_whole.blocks[block].forward;
