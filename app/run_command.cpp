@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "io/files.h"
 #include "io/npz.h"
+#include "workspace/ps_run.h"
 #include "workspace/workspace.h"
 
 #include <algorithm>
@@ -53,6 +54,73 @@ std::int64_t rankCount(const Run& run) {
     return std::ranges::count_if(run.recording->processes, [](const Process& process) { return process.rank >= 0; });
 }
 
+Json fetchJson(const ps::Fetched& fetched) {
+    Json json = Json::object();
+    for (const auto& [name, values] : fetched) {
+        Json& list = json[name] = Json::array();
+        for (const Tensor& value : values)
+            list.push_back(tensorJson(value));
+    }
+    return json;
+}
+
+Json rowJson(const ps::TableRows& table, std::size_t server, const ps::Floats& row) {
+    const auto part = [&](std::size_t first, std::size_t end) {
+        Json list = Json::array();
+        for (std::size_t i = first; i < std::min(end, row.size()); ++i)
+            list.push_back(numberJson(row[i]));
+        return list;
+    };
+    if (!table.layout)
+        return {{"server", server}, {"value", part(0, row.size())}};
+    Json json = {{"server", server}};
+    std::size_t next = 0;
+    for (const char* name : {"slot", "unseen_days", "delta_score", "show", "click", "embed_w"})
+        json[name] = numberJson(row[next++]);
+    const std::size_t head = table.layout->headSize(), state = head + table.layout->embedxWidth;
+    json["embed_state"] = part(next, head);
+    json["embedx_w"] = part(head, state);
+    json["embedx_state"] = part(state, row.size());
+    return json;
+}
+
+std::int64_t rowCount(const ps::TableRows& table) {
+    std::int64_t count = 0;
+    for (const auto& rows : table.byServer)
+        count += std::ssize(rows);
+    return count;
+}
+
+void addTables(const ps::PsRun& run, Json& json) {
+    constexpr std::size_t kMostRowsListed = 10'000;
+    using Kind = ps::TableAction::Kind;
+    json["tables"] = Json::object();
+    for (const ps::TableRows& table : run.tables) {
+        Json rows = Json::object();
+        for (std::size_t server = 0; server < table.byServer.size(); ++server)
+            for (const auto& [key, row] : table.byServer[server])
+                if (rows.size() < kMostRowsListed)
+                    rows[std::to_string(key)] = rowJson(table, server, row);
+        json["tables"][table.name] = {{"row_count", rowCount(table)}, {"rows", std::move(rows)}};
+    }
+    json["actions"] = Json::array();
+    for (const ps::ActionResult& action : run.actions) {
+        Json entry = {{"do", ps::actionNames()[static_cast<std::size_t>(action.kind)]}};
+        for (const auto& [table, count] : action.rows)
+            (action.kind == Kind::Save ? entry["rows"][table] : entry["row_count"]) = count;
+        if (action.kind == Kind::SaveCache)
+            entry["threshold"] = action.threshold;
+        if (action.kind == Kind::Infer)
+            entry["fetch"] = fetchJson(action.fetched);
+        json["actions"].push_back(std::move(entry));
+    }
+    if (run.byTrainer.size() == 1)
+        return;
+    json.erase("fetch");
+    for (std::size_t trainer = 0; trainer < run.byTrainer.size(); ++trainer)
+        json["trainers"][std::to_string(trainer)]["fetch"] = fetchJson(run.byTrainer[trainer]);
+}
+
 Json runJson(const Workspace& workspace) {
     const Run& run = *workspace.run;
     Json json = {{"outcome", nameOf(run.outcome)},
@@ -63,14 +131,11 @@ Json runJson(const Workspace& workspace) {
                  {"step_time_us", run.stepTime == kNever ? Json() : Json(static_cast<double>(run.stepTime) / 1e3)},
                  {"simulated_ops", run.simulatedOps},
                  {"peak_memory_bytes", run.peakMemory < 0 ? Json() : Json(run.peakMemory)},
-                 {"fetch", Json::object()},
+                 {"fetch", fetchJson(run.fetched)},
                  {"parameters", Json::object()},
                  {"assumed", Json::array()}};
-    for (const auto& [name, values] : run.fetched) {
-        Json& list = json["fetch"][name] = Json::array();
-        for (const Tensor& value : values)
-            list.push_back(tensorJson(value));
-    }
+    if (const ps::PsRun* served = psRunOf(workspace))
+        addTables(*served, json);
     for (const auto& [name, value] : run.parameters)
         json["parameters"][name] = sumAndNorm(value);
     for (const Assumed& assumed : workspace.assumed)
@@ -91,6 +156,22 @@ std::string fetchText(const std::vector<Tensor>& values) {
                                      : describe(value);
     }
     return text.empty() ? std::string(kUnknownText) : text;
+}
+
+void addTables(const ps::PsRun& run, TextTable& text) {
+    for (std::size_t trainer = 1; trainer < run.byTrainer.size(); ++trainer)
+        for (const auto& [name, values] : run.byTrainer[trainer])
+            text.rows.push_back({fmt::format("{} on trainer {}", name, trainer), fetchText(values)});
+    for (const ps::TableRows& table : run.tables)
+        text.rows.push_back({"table " + table.name, fmt::format("{} on {}", formatCount(rowCount(table), "row"),
+                                                                formatCount(std::ssize(table.byServer), "server"))});
+    for (const ps::ActionResult& action : run.actions) {
+        const std::string verb = ps::actionNames()[static_cast<std::size_t>(action.kind)];
+        for (const auto& [table, count] : action.rows)
+            text.rows.push_back({verb, fmt::format("{} of {}", formatCount(count, "row"), table)});
+        for (const auto& [name, values] : action.fetched)
+            text.rows.push_back({verb, fmt::format("{}: {}", name, fetchText(values))});
+    }
 }
 
 std::string runText(const Workspace& workspace) {
@@ -114,6 +195,8 @@ std::string runText(const Workspace& workspace) {
             {"one device", *workspace.matchesOneDevice ? "gives the same values" : "gives other values"});
     for (const auto& [name, values] : run.fetched)
         table.rows.push_back({name, fetchText(values)});
+    if (const ps::PsRun* served = psRunOf(workspace))
+        addTables(*served, table);
 
     std::string text = workspace.title + "\n" + formatTable(table, "  ");
     if (!workspace.assumed.empty())

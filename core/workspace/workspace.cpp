@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/job_builder.h"
+#include "workspace/ps_run.h"
 #include "workspace/trace_workspace.h"
 
 #include <algorithm>
@@ -123,6 +124,8 @@ Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
 
 Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache& programs, Progress& progress) {
     const Scenario& scenario = *workspace.scenario;
+    if (scenario.keys.contains("ps"))
+        return runPsJob(workspace, options, progress);
     BuiltJob built = SS_TRY(buildJob(scenario, options, programs, progress));
     const auto job = std::make_shared<Job>(std::move(built.job));
     workspace.job = job;
@@ -165,9 +168,6 @@ std::string titleOf(const Workspace& workspace) {
 
 Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, ProgramCache& programs,
                             Progress& progress) {
-    if (const auto ps = workspace.scenario->keys.find("ps"); ps != workspace.scenario->keys.end())
-        return fail(ps->second, "a parameter-server job can be planned with 'shardscope plan', but not yet run or "
-                                "shown in the window");
     workspace.title = titleOf(workspace);
     if (Result<void> filled = fill(workspace, options, programs, progress); !filled) {
         const Scenario& scenario = *workspace.scenario;

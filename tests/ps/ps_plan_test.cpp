@@ -271,7 +271,7 @@ private slots:
         QCOMPARE(test::errorOf(parseTextProto("a { b: }", "t")), "t:1:8: 'b' has no value");
     }
 
-    void plansWritesAndRefusesToRun() {
+    void plansAndWrites() {
         const test::Scratch scratch;
         scratch.write("main", must(encodeProgramDesc(twoSlots().main)));
         scratch.write("startup", must(encodeProgramDesc(twoSlots().startup)));
@@ -297,10 +297,6 @@ private slots:
         QCOMPARE(field(0, "accessor.embed_sgd_param.naive.weight_bounds"), "-1 2");
         QCOMPARE(field(1, "common.dims"), "4 1");
         QCOMPARE(field(1, "common.initializers"), "fill_constant&0.25 fill_constant&0.5");
-
-        const test::CommandResult run = test::runShardscope({"run", scenario});
-        QCOMPARE(run.exitCode, 2);
-        VERIFY_CONTAINS(run.err, "can be planned with 'shardscope plan', but not yet run");
     }
 };
 
