@@ -7,6 +7,7 @@
 #include "sim/run_findings.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace shardscope::ps {
 namespace {

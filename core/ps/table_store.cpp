@@ -356,8 +356,9 @@ void DenseStore::push(std::span<const float> gradient) {
         for (std::size_t i = 0; i < m_weights.size(); ++i) {
             const float count = m_counts[i] = decay * m_counts[i] + 1;
             m_squares[i] = decay * m_squares[i] + gradient[i] * gradient[i];
-            m_moment[i] = momentum * m_moment[i] + (1 - momentum) * gradient[i];
-            m_weights[i] -=
+            // Paddle keeps this moment negated, and saves it so.
+            m_moment[i] = momentum * m_moment[i] - (1 - momentum) * gradient[i];
+            m_weights[i] +=
                 rate * m_moment[i] * std::sqrt((count + epsilon * count) / (m_squares[i] + epsilon * count));
         }
         return;

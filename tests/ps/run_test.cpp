@@ -136,6 +136,17 @@ private Q_SLOTS:
         QCOMPARE(part, (ps::Floats{-1, -2.5F, 29}));
     }
 
+    void d2SumSavesItsMomentNegated() {
+        const ps::Table table{.kind = ps::TableKind::Dense,
+                              .height = 1,
+                              .optimizer = {"adam_d2sum", {{"LearningRate", false, "fill_constant&0.5"}}}};
+        ps::DenseStore store(table, 0, 1);
+        store.push(ps::Floats{2});
+        std::map<std::string, std::string> files;
+        store.save("c", files);
+        QCOMPARE(files.at("c/000/part-000.gz"), "-0.5 0 1 4 -2\n");
+    }
+
     void refusesInPlainWords() {
         const Folder folder;
         VERIFY_CONTAINS(test::errorOf(folder.run("mode: sync")), "a sync job can be planned, but not yet run");
