@@ -42,7 +42,7 @@ std::vector<Call> callsAsPaddleCounts(const ReshardPlan& plan) {
                 return std::ranges::any_of(members, [&](Rank member) { return candidate.first.contains(member); });
             });
             if (bucket == buckets.end())
-                buckets.push_back({std::move(members), {std::move(call)}});
+                buckets.emplace_back(std::move(members), std::vector{std::move(call)});
             else if (bucket->first != members)
                 bucket->second.push_back(std::move(call));
         }

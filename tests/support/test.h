@@ -66,6 +66,6 @@ inline char* toString(const std::string& text) {
 
 #define VERIFY_CONTAINS(text, part)                                                                                    \
     do {                                                                                                               \
-        const std::string verifiedText(text);                                                                          \
+        const std::string& verifiedText = std::string(text);                                                           \
         QVERIFY2(verifiedText.find(part) != std::string::npos, verifiedText.c_str());                                  \
     } while (false)
