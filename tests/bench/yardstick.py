@@ -23,4 +23,4 @@ if __name__ == "__main__":
     found = sorted(TRACES.glob("*.gz"))
     if not found:
         print(f"{TRACES} is absent, so times are not given in yardsticks", file=sys.stderr)
-    print(min(yardstick(found[0]) for _ in range(3)) if found else 0)
+    print(round(min(yardstick(found[0]) for _ in range(3)), 3) if found else 0)
