@@ -11,6 +11,12 @@ bool flagOf(const Op& op, std::string_view name, std::size_t result) {
     return flags && result < flags->size() && (*flags)[result] != 0;
 }
 
+/// A plain static program gives its ops no role.
+bool isOptimizer(const Op& op) {
+    const std::string_view type = op.shortType();
+    return type == "sgd_" || type == "momentum_" || type == "adam_" || type == "adamw_";
+}
+
 /// The name that an op gives to its result or its operand; "" for most ops.
 std::string nameGivenBy(const Op& op) {
     if (op.type == "pd_op.data" || op.type == "pd_op.feed" || op.type == "pd_op.fetch")
@@ -46,6 +52,8 @@ Result<OpRef> PirBuilder::addOp(int block, Op op, const std::vector<std::string>
         op.role = roleFromCode(*code);
     else if (op.type.ends_with("_grad"))
         op.role = OpRole::Backward;
+    else if (isOptimizer(op))
+        op.role = OpRole::Optimize;
     for (const std::string& label : operands)
         op.inputs.push_back(label.empty() ? Slot{} : Slot{"", {variableOf(label)}});
 

@@ -119,6 +119,13 @@ private slots:
         QCOMPARE(assumedValue(*workspace, "parameters"), "unknown");
     }
 
+    void optimizersWithoutARoleAreNotForward() {
+        SKIP_WITHOUT_SHARED();
+        const WorkspacePtr workspace = openPath(sharedPath("corpus/paddle/traces/static-3.3/main.json"));
+        const std::vector<Op>& ops = workspace->job->ranks.front().main->blocks.front().ops;
+        QCOMPARE(std::ranges::find(ops, "pd_op.adam_", &Op::type)->role, OpRole::Optimize);
+    }
+
     void aBroadcastDeletedFromTheResNetIsNamed() {
         SKIP_WITHOUT_SHARED();
         const fs::path original = sharedPath("corpus/public/programs/resnet50-sharding-4rank");
