@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ops/communication.h"
+#include "recording/naming.h"
 #include "recording/waits.h"
 
 #include <algorithm>
@@ -117,13 +118,6 @@ std::size_t callsLeftOut(const std::vector<Entry>& fuller, const std::vector<Ent
     return 0;
 }
 
-std::string nameOfColumn(const Recording& recording, const Column& column) {
-    std::vector<Rank> ranks;
-    for (const ProcessId member : column.members)
-        ranks.push_back(recording.processes[member].rank);
-    return describeRanks(ranks);
-}
-
 std::string describeSite(const Site& site) {
     return site.label.empty() || site.program < 0 ? site.name : fmt::format("{} of '{}'", site.name, site.label);
 }
@@ -142,10 +136,11 @@ std::optional<std::size_t> findOmission(const Recording& recording, const std::v
                     continue;
                 const Entry& entry = fuller->calls[at];
                 alignment.omission = fmt::format(
-                    "{} {} out the {}{}, which is call {} of this group on {}", nameOfColumn(recording, *shorter),
-                    shorter->members.size() == 1 ? "leaves" : "leave", describeSite(recording.sites[entry.site]),
+                    "{} {} out the {}{}, which is call {} of this group on {}",
+                    describeProcesses(recording, shorter->members), shorter->members.size() == 1 ? "leaves" : "leave",
+                    describeSite(recording.sites[entry.site]),
                     count > 1 ? " and " + formatCount(static_cast<std::int64_t>(count) - 1, "more call") : "", at + 1,
-                    nameOfColumn(recording, *fuller));
+                    describeProcesses(recording, fuller->members));
                 alignment.maker = fuller->members.front();
                 alignment.site = entry.site;
                 if (entry.span)
@@ -192,7 +187,7 @@ CallAlignment alignCalls(const Recording& recording, const Stall& stall) {
     alignment.table.header = {"call"};
     std::size_t longest = stalledAt + 1;
     for (const Column& column : columns) {
-        alignment.table.header.push_back(nameOfColumn(recording, column));
+        alignment.table.header.push_back(describeProcesses(recording, column.members));
         longest = std::max(longest, column.calls.size());
     }
     std::vector<std::size_t> shown;

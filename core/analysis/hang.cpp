@@ -3,6 +3,7 @@
 #include "analysis/call_alignment.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "recording/naming.h"
 #include "recording/waits.h"
 #include "sim/run_findings.h"
 
@@ -19,10 +20,6 @@ std::vector<Rank> ranksOf(const Recording& recording, std::span<const ProcessId>
     for (const ProcessId process : processes)
         ranks.push_back(recording.processes[process].rank);
     return ranks;
-}
-
-std::string named(const Recording& recording, std::span<const ProcessId> processes) {
-    return describeRanks(ranksOf(recording, processes));
 }
 
 std::vector<ProcessId> comers(const Stall& stall) {
@@ -100,8 +97,8 @@ private:
             for (const Attempt& attempt : stall.attempts)
                 if (agree(attempt, like))
                     members.push_back(attempt.process);
-            return fmt::format("{} {} {}", named(m_recording, members), members.size() == 1 ? "calls" : "call",
-                               describeAttempt(m_recording, like));
+            return fmt::format("{} {} {}", describeProcesses(m_recording, members),
+                               members.size() == 1 ? "calls" : "call", describeAttempt(m_recording, like));
         };
         return about(stall, strange, "collective_mismatch",
                      fmt::format("{} where {}", side(strange),
@@ -132,7 +129,7 @@ private:
             cause = ": they create their groups in different orders, and creating one blocks until all its members do";
             fix = "Create the groups in one order on all ranks.";
         }
-        const std::string who = named(m_recording, cycle);
+        const std::string who = describeProcesses(m_recording, cycle);
         Finding finding = about(m_recording.stalls[m_graph.stuckIn[cycle.front()]], attemptOf(cycle.front()), "hang",
                                 cycle.size() == 1 ? who + " waits for itself" : who + " wait for each other" + cause,
                                 std::move(fix), cycle);
@@ -158,8 +155,8 @@ private:
                                                              : "finish without coming";
         const std::vector<ProcessId> waiters = comers(stall);
         return about(stall, attempt, "hang",
-                     fmt::format("{} {} to the {}, in which {} {}", named(m_recording, gone), verb,
-                                 describeAttempt(m_recording, attempt), named(m_recording, waiters),
+                     fmt::format("{} {} to the {}, in which {} {}", describeProcesses(m_recording, gone), verb,
+                                 describeAttempt(m_recording, attempt), describeProcesses(m_recording, waiters),
                                  waiters.size() == 1 ? "waits" : "wait"),
                      silent ? "Look at that process's own log, and at its host."
                             : "Make the call on every member, on every path through the program.",
@@ -177,9 +174,10 @@ private:
                 return evidence.push_back(
                     fmt::format("In all, {} never begin.", formatCount(std::ssize(m_recording.stalls), "call")));
             const std::vector<ProcessId> waiters = comers(stall);
-            evidence.push_back(asSentence(fmt::format(
-                "{} {} in {} for {}", named(m_recording, waiters), waiters.size() == 1 ? "waits" : "wait",
-                m_recording.sites[stall.attempts.front().site].name, named(m_recording, m_graph.absent[index]))));
+            evidence.push_back(asSentence(fmt::format("{} {} in {} for {}", describeProcesses(m_recording, waiters),
+                                                      waiters.size() == 1 ? "waits" : "wait",
+                                                      m_recording.sites[stall.attempts.front().site].name,
+                                                      describeProcesses(m_recording, m_graph.absent[index]))));
         }
     }
 

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "base/units.h"
+#include "recording/naming.h"
 #include "recording/queries.h"
 
 #include <array>
@@ -38,17 +39,6 @@ ActivityState stateAfterEnd(const Process& process) {
         break;
     }
     return ActivityState::Finished;
-}
-
-std::string describeProcesses(const Recording& recording, const std::vector<ProcessId>& processes) {
-    std::vector<Rank> ranks;
-    std::vector<std::string> names;
-    for (const ProcessId process : processes) {
-        names.push_back(recording.processes[process].name);
-        if (recording.processes[process].rank >= 0)
-            ranks.push_back(recording.processes[process].rank);
-    }
-    return ranks.size() == processes.size() ? describeRanks(ranks) : listInWords(names);
 }
 
 std::string describeWait(const Recording& recording, const Span& span, Moment moment) {
