@@ -26,6 +26,13 @@ struct Place {
     std::string variable;
     /// The user's own line, or the line of the program's file.
     Location source;
+    /// For a process that is not a rank, such as a server: its index in the recording.
+    std::optional<std::int32_t> process;
+    /// Of `variable`, row-major.
+    std::optional<std::int64_t> element;
+    /// A parameter-server table by id, and one of its keys.
+    std::optional<int> table;
+    std::optional<std::uint64_t> key;
 };
 
 /// Evidence in rows and columns, such as the ranks' calls side by side.

@@ -6,9 +6,12 @@
 #include "ops/evaluate.h"
 
 #include <map>
+#include <memory>
 #include <span>
 
 namespace shardscope {
+
+struct CostModel;
 
 struct Device {
     std::string model;
@@ -42,6 +45,9 @@ struct Cluster {
     Link betweenHosts;
     /// Links that differ from those two, by (from, to).
     std::map<std::pair<Rank, Rank>, Link> links;
+
+    /// How far real kernels and collectives fall short of those peaks; null for the defaults.
+    std::shared_ptr<const CostModel> costs;
 
     int hostOf(Rank rank) const;
     Link link(Rank from, Rank to) const;

@@ -8,6 +8,8 @@
 
 namespace shardscope {
 
+struct YamlField;
+
 /// A program as a scenario names it: a file, or a sketch. Paths are resolved, and empty where none is given.
 struct ProgramSource {
     std::filesystem::path file;
@@ -66,6 +68,11 @@ struct Scenario {
     int accumulate = 1;
     int zero = 0;
     std::string planner;
+
+    /// The sections that have readers of their own, such as `ps` and `data`, by key and as they were written.
+    std::map<std::string, std::shared_ptr<const YamlField>> sections;
+    /// Null if the scenario has no such section.
+    const YamlField* section(const std::string& key) const;
 
     /// Where each top-level key stands, for errors that are found later.
     std::map<std::string, Location> keys;

@@ -233,11 +233,16 @@ Result<void> partOfProgram(const Field& /*field*/, Scenario& /*scenario*/) {
     return {};
 }
 
-/// For the keys of a parameter-server job, which has a reader of its own.
+/// For a section that has a reader of its own.
+Result<void> keepSection(const Field& field, Scenario& scenario) {
+    scenario.sections[lowerCase(field.key)] = std::make_shared<const YamlField>(field);
+    return {};
+}
+
 Result<void> readWithServers(const Field& field, Scenario& scenario) {
     if (!scenario.keys.contains("ps"))
         return fail(field.keyPlace, "'{}' goes with 'ps'; other jobs take 'feeds'", field.key);
-    return {};
+    return keepSection(field, scenario);
 }
 
 struct Key {
@@ -301,6 +306,11 @@ Result<void> readJob(const Field& root, Scenario& scenario) {
 }
 
 } // namespace
+
+const YamlField* Scenario::section(const std::string& key) const {
+    const auto found = sections.find(key);
+    return found == sections.end() ? nullptr : found->second.get();
+}
 
 std::vector<std::string> scenarioKeyNames() {
     std::vector<std::string> names;

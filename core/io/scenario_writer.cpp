@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "io/scenario.h"
+#include "io/yaml_field.h"
 
 #include <fmt/format.h>
 
@@ -73,6 +74,22 @@ std::string nested(std::span<const Rank> ranks, std::span<const std::int64_t> sh
     return "[" + join(rows, ", ") + "]";
 }
 
+/// A value on one line.
+std::string flow(const YamlField& field) {
+    const auto entry = [](const YamlField& child) { return fmt::format("{}: {}", scalar(child.key), flow(child)); };
+    switch (field.kind) {
+    case YamlField::Kind::Scalar:
+        return parseReal(field.scalar) ? field.scalar : scalar(field.scalar);
+    case YamlField::Kind::List:
+        return "[" + joined(field.children, flow) + "]";
+    case YamlField::Kind::Mapping:
+        return "{" + joined(field.children, entry) + "}";
+    case YamlField::Kind::Null:
+        break;
+    }
+    return "null";
+}
+
 class ScenarioWriter {
 public:
     ScenarioWriter(const Scenario& scenario, const fs::path& folder) : m_scenario(scenario), m_folder(folder) {}
@@ -93,6 +110,8 @@ public:
         assumptions();
         annotations();
         training();
+        for (const auto& [key, field] : s.sections)
+            section(key, *field);
         return m_out;
     }
 
@@ -251,6 +270,17 @@ private:
         if (s.zero != 0)
             line(0, "zero", fmt::to_string(s.zero));
         text(0, "planner", s.planner);
+    }
+
+    /// A line for each entry or item of a section.
+    void section(const std::string& key, const YamlField& field) {
+        line(0, key, field.children.empty() ? flow(field) : "");
+        for (const YamlField& child : field.children) {
+            if (field.kind == YamlField::Kind::List)
+                m_out += fmt::format("  - {}\n", flow(child));
+            else
+                line(1, scalar(child.key), flow(child));
+        }
     }
 
     const Scenario& m_scenario;

@@ -15,6 +15,10 @@ struct Work {
     /// Read and written.
     Bytes bytes = 0;
     DType dtype = DType::Float32;
+    /// For a matrix product, the sides of one [rows, depth] by [depth, columns] of its batch; else 0.
+    std::int64_t rows = 0;
+    std::int64_t depth = 0;
+    std::int64_t columns = 0;
 };
 
 /// Where a rank's piece lies in the whole tensor.

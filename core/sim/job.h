@@ -9,6 +9,7 @@
 namespace shardscope {
 
 class Actor;
+struct Interventions;
 
 /// *Values* computes every number. *Shapes* tracks bytes, memory and time, and computes only small control tensors.
 enum class Fidelity : std::uint8_t { Values, Shapes };
@@ -18,6 +19,8 @@ enum class Schedule : std::uint8_t { FThenB, OneFOneB };
 struct Pipeline {
     Schedule schedule = Schedule::OneFOneB;
     int microBatches = 1;
+    /// Above 1, each rank holds this many chunks of the model, and 1F1B interleaves them.
+    int virtualStages = 1;
 
     bool operator==(const Pipeline&) const = default;
 };
@@ -66,6 +69,8 @@ struct Job {
     Cluster cluster;
     Fidelity fidelity = Fidelity::Values;
     int steps = 1;
+    /// The steps that came before this run, which keys its feeds and random numbers as in an unbroken one.
+    int firstStep = 0;
     std::uint64_t seed = 0;
     /// With one, block 0 is cut by role, the programs hold one micro-batch, and sends go to a side stream.
     std::optional<Pipeline> pipeline;
@@ -78,6 +83,10 @@ struct Job {
     NamedLayouts layouts;
     std::vector<std::string> fetch;
     Assumptions assume;
+    /// Faults, supplied values and the choice among legal orderings; null for none.
+    std::shared_ptr<const Interventions> interventions;
+    /// The most that the history of values may hold; 0 for no limit. It changes no result.
+    Bytes valueBudget = 0;
     /// The ranks are copies of one whose real peers are unknown. The other end of each send and recv is then taken to
     /// be ready, since copies that all send first would hang for no fault of the program's.
     bool peersUnknown = false;

@@ -20,6 +20,16 @@ struct Selection {
     std::string variable;
     std::optional<Span> span;
     std::optional<CallId> call;
+    /// One element of `variable`, by its row-major index in the process's own tensor.
+    std::optional<std::int64_t> element;
+    /// An index into `Recording::flows`.
+    std::optional<std::size_t> flow;
+    /// A parameter-server table by id, and one of its keys.
+    std::optional<int> table;
+    std::optional<std::uint64_t> key;
+    /// A heter block, and a cut between two, by their indices in the split.
+    std::optional<int> block;
+    std::optional<int> cut;
     /// An index into `Workspace::findings`.
     std::optional<std::size_t> finding;
     /// An index into the plan's moves.

@@ -9,6 +9,12 @@
 
 namespace shardscope {
 
+struct CheckpointReport;
+struct Divergence;
+struct HeterReport;
+struct Prediction;
+struct PsReport;
+struct SavedView;
 struct TraceReport;
 
 struct OpenOptions {
@@ -23,6 +29,8 @@ struct OpenOptions {
     std::map<Rank, Nanos> clockOffsets;
     /// For traces: read only about this much of all the files, for a first picture. 0 reads everything.
     Bytes previewBytes = 0;
+    /// See `Job::valueBudget`.
+    std::optional<Bytes> valueBudget;
 };
 
 /// Everything that came of opening some files. It is immutable: an edit makes a new one.
@@ -39,6 +47,20 @@ struct Workspace {
     std::shared_ptr<const Recording> recording;
     /// What was read from traces of events, and what was made of it; else null. See workspace/trace_report.h.
     std::shared_ptr<const TraceReport> trace;
+    /// Each of these is null unless the input is of its kind, and is declared in a header of its own.
+    std::shared_ptr<const PsReport> ps;
+    std::shared_ptr<const HeterReport> heter;
+    std::shared_ptr<const CheckpointReport> checkpoint;
+    /// Where the predicted times come from, and how far to trust them.
+    std::shared_ptr<const Prediction> prediction;
+    /// The first value that differs from the reference, if one does.
+    std::shared_ptr<const Divergence> divergence;
+    /// The cursor, selection and notes of a saved workspace.
+    std::shared_ptr<const SavedView> saved;
+    /// The run that this one was forked from.
+    std::shared_ptr<const Workspace> parent;
+    /// What it was opened with.
+    OpenOptions options;
     /// The one-device run, where there was one, and whether the values agree with it.
     std::shared_ptr<const Run> twin;
     std::optional<bool> matchesOneDevice;
