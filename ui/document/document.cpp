@@ -39,6 +39,15 @@ std::string headingOf(const std::string& yaml) {
     return yaml.substr(0, end);
 }
 
+/// What still means something in another run of the job: names do, and indices into a recording do not.
+Selection lastingPartOf(const Selection& selection, const Recording* recording) {
+    Selection lasting{
+        .variable = selection.variable, .element = selection.element, .table = selection.table, .key = selection.key};
+    if (recording != nullptr && selection.process && *selection.process < std::ssize(recording->processes))
+        lasting.process = selection.process;
+    return lasting;
+}
+
 } // namespace
 
 struct Document::Work {
@@ -129,6 +138,15 @@ void Document::reopen(const OpenOptions& options, const QString& text) {
           });
 }
 
+void Document::derive(Opener opener, const QString& text) {
+    start(std::move(opener), [this, text](WorkspacePtr workspace) {
+        Source source = m_source;
+        if (workspace->scenario)
+            source.text = headingOf(source.text) + writeScenario(*workspace->scenario, folderOf(source.file));
+        m_undoStack->push(new Edit(*this, std::move(workspace), std::move(source), text));
+    });
+}
+
 void Document::reload() {
     if (m_paths.empty())
         return;
@@ -194,20 +212,24 @@ void Document::show(WorkspacePtr workspace, std::vector<std::filesystem::path> p
     m_back.clear();
     m_forward.clear();
     m_undoStack->clear();
+    m_marks = {};
+    setStopReason({});
     Q_EMIT workspaceChanged();
     Q_EMIT historyChanged();
+    Q_EMIT marksChanged();
     Q_EMIT opened();
 }
 
 void Document::replace(WorkspacePtr workspace) {
     const ViewState old = m_state;
     const bool wasAtEnd = recording() != nullptr && old.cursor == recording()->end;
-    m_state = {.workspace = std::move(workspace), .selection = {.variable = old.selection.variable}};
-    if (const Recording* now = recording()) {
+    m_state = {.workspace = std::move(workspace)};
+    m_state.selection = lastingPartOf(old.selection, recording());
+    if (const Recording* now = recording())
         m_state.previousCursor = m_state.cursor = wasAtEnd ? now->end : std::min(old.cursor, now->end);
-        if (old.selection.process && *old.selection.process < std::ssize(now->processes))
-            m_state.selection.process = old.selection.process;
-    }
+    for (Bookmark& bookmark : m_marks.bookmarks)
+        bookmark.selection = lastingPartOf(bookmark.selection, recording());
+    setStopReason({});
     m_back.clear();
     m_forward.clear();
     Q_EMIT workspaceChanged();
@@ -276,8 +298,10 @@ void Document::moveTo(const Located& target) {
     const Moment moment = std::clamp<Moment>(target.moment.value_or(m_state.cursor), 0, end);
     const bool moved = moment != m_state.cursor;
     const bool picked = target.selection != m_state.selection;
-    if (moved)
+    if (moved) {
         m_state.previousCursor = std::exchange(m_state.cursor, moment);
+        setStopReason({});
+    }
     if (picked) {
         m_state.selection = target.selection;
         Q_EMIT selectionChanged();
@@ -297,6 +321,16 @@ void Document::jumpTo(const Located& target) {
     Q_EMIT historyChanged();
 }
 
+void Document::stopAt(const Located& target, const QString& reason) {
+    jumpTo(target);
+    setStopReason(reason);
+}
+
+void Document::setStopReason(const QString& reason) {
+    if (std::exchange(m_stopReason, reason) != reason)
+        Q_EMIT stopReasonChanged();
+}
+
 bool Document::canRetrace(Direction direction) const {
     return !(direction == Direction::Backwards ? m_back : m_forward).empty();
 }
@@ -311,6 +345,13 @@ void Document::retrace(Direction direction) {
     to.push_back({m_state.selection, m_state.cursor});
     moveTo(target);
     Q_EMIT historyChanged();
+}
+
+void Document::setMarks(Marks marks) {
+    if (marks == m_marks)
+        return;
+    m_marks = std::move(marks);
+    Q_EMIT marksChanged();
 }
 
 void Document::setTheme(const Theme& theme) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ui/scene/scene.h"
+#include "workspace/marks.h"
 
 #include <QObject>
 
@@ -16,6 +17,8 @@ class Document : public QObject {
     Q_OBJECT
 
 public:
+    using Opener = std::function<Result<WorkspacePtr>(Progress&)>;
+
     explicit Document(QObject* parent = nullptr);
     ~Document() override;
 
@@ -36,6 +39,9 @@ public:
     void reload();
     /// Reads the open traces again with other options, as one step of the undo stack.
     void reopen(const OpenOptions& options, const QString& text);
+    /// Makes another run of what is open in the background, as one step of the undo stack. The scenario's text
+    /// becomes that of the new workspace.
+    void derive(Opener opener, const QString& text);
     /// Runs an edited scenario in the background, as one step of the undo stack. `text` is as in "Undo <text>".
     void edit(const Scenario& scenario, const QString& text);
     /// The same from YAML, which is kept as typed. Text that does not parse is an error at once, and changes nothing.
@@ -66,10 +72,17 @@ public:
     void select(const Selection& selection);
     /// Selects and moves the cursor as one jump, which Back retraces.
     void jumpTo(const Located& target);
+    /// A jump with its reason, such as the breakpoint that was hit. The reason lasts until the cursor moves on.
+    void stopAt(const Located& target, const QString& reason);
+    const QString& stopReason() const { return m_stopReason; }
     bool canRetrace(Direction direction) const;
     /// Back and Forward.
     void retrace(Direction direction);
     void setTheme(const Theme& theme);
+
+    /// Breakpoints, watches, bookmarks and notes. Opening something else clears them; an edit or a reload does not.
+    const Marks& marks() const { return m_marks; }
+    void setMarks(Marks marks);
 
 signals:
     void workspaceChanged();
@@ -80,6 +93,10 @@ signals:
     void selectionChanged();
     void themeChanged();
     void busyChanged();
+    void marksChanged();
+    void stopReasonChanged();
+    /// A view asks the window to bring a panel on screen, by its name in panels.def.
+    void panelWanted(const QString& id);
     /// Opening or editing failed, and what was open is still open.
     void failed(const shardscope::Error& error);
 
@@ -91,7 +108,6 @@ private:
         std::filesystem::path file;
         std::string text;
     };
-    using Opener = std::function<Result<WorkspacePtr>(Progress&)>;
 
     void start(Opener opener, std::function<void(WorkspacePtr)> done);
     static Source sourceOf(const Workspace& workspace, const std::vector<std::filesystem::path>& paths);
@@ -100,8 +116,11 @@ private:
     /// Shows another run of the same job, with as much of the cursor and the selection as still means something.
     void replace(WorkspacePtr workspace);
     void moveTo(const Located& target);
+    void setStopReason(const QString& reason);
 
     ViewState m_state;
+    Marks m_marks;
+    QString m_stopReason;
     const Theme* m_theme = &Theme::light();
     QUndoStack* m_undoStack = nullptr;
     QThreadPool* m_pool = nullptr;

@@ -83,6 +83,7 @@ MainWindow::MainWindow() {
     column->addWidget(m_transport);
     m_search = new CommandSearch(this);
     connect(m_search, &CommandSearch::panelWanted, this, &MainWindow::showPanel);
+    connect(&m_document, &Document::panelWanted, this, &MainWindow::showPanel);
     connect(new ProgressCard(m_document, *m_pages), &ProgressCard::shownChanged, m_summary, &SummaryBar::setStale);
 
     connect(m_summary, &SummaryBar::findingsWanted, this, [this] { m_area->reveal("findings", true); });
