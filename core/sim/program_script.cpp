@@ -156,7 +156,7 @@ void ProgramScript::beginPart(Moment now) {
     m_interpreter.begin(
         part.role, {.values = job.fidelity == Fidelity::Values,
                     .seed = job.seed,
-                    .step = std::max(m_step, 0),
+                    .step = m_step < 0 ? 0 : job.firstStep + m_step,
                     .microBatch = m_microBatch,
                     .batchSize = m_setting->inputs.batchSize(),
                     .pieceOf = [inputs = &m_setting->inputs, program, rank = m_rank](VarId id, const Shape& local) {
@@ -170,8 +170,8 @@ void ProgramScript::beginPart(Moment now) {
         m_interpreter.store().dropTemporaries();
     if (part.role == OpRole::Forward) {
         for (const VarId id : m_setting->inputs.feedsOf(*m_main))
-            m_interpreter.store().write(id,
-                                        m_setting->inputs.feed(program->variable(id), m_rank, m_step, m_microBatch));
+            m_interpreter.store().write(
+                id, m_setting->inputs.feed(program->variable(id), m_rank, job.firstStep + m_step, m_microBatch));
         // At `now` itself the previous step has just ended, and should still show its own feeds.
         recordWrites(now + 1, std::nullopt);
     }
