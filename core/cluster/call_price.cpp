@@ -48,6 +48,8 @@ Spread spreadOf(const Cluster& cluster, std::span<const Rank> members) {
     for (std::size_t i = 0; i < members.size(); ++i) {
         const Rank next = members[(i + 1) % members.size()];
         const Link hop = cluster.link(members[i], next);
+        if (hop.bandwidth <= 0)
+            continue;
         std::optional<Link>& level = slowest[cluster.hostOf(members[i]) == cluster.hostOf(next) ? 0 : 1];
         level = level ? Link{std::min(level->bandwidth, hop.bandwidth), std::max(level->latency, hop.latency)} : hop;
     }
