@@ -1,0 +1,139 @@
+#include "io/ps_batches.h"
+#include "io/ps_run_files.h"
+#include "tests/support/test.h"
+
+#include <random>
+#include <set>
+
+namespace shardscope {
+using namespace test;
+
+namespace {
+
+using DataIds = std::vector<std::uint64_t>;
+
+/// Each sample's ids, by the name of their slot.
+Result<std::vector<std::map<std::string, DataIds>>> idsIn(const std::filesystem::path& file) {
+    SampleReader reader({file}, SS_TRY(sniffData(file)));
+    std::vector<std::map<std::string, DataIds>> samples;
+    while (SS_TRY(reader.next())) {
+        auto& sample = samples.emplace_back();
+        for (std::size_t slot = 0; slot < reader.sample().size(); ++slot)
+            if (reader.layout().slotList[slot].role == SlotRole::Ids && !reader.sample()[slot].ids.empty())
+                sample[reader.layout().slotList[slot].name] = reader.sample()[slot].ids;
+    }
+    return samples;
+}
+
+std::string criteoLine(std::string_view lastCategory) {
+    return "1\t10\t0" + std::string(11, '\t') + "\t05db9164" + std::string(25, '\t') + std::string(lastCategory) + "\n";
+}
+
+} // namespace
+
+class PsDataTest : public QObject {
+    Q_OBJECT
+
+    Scratch m_scratch;
+
+    Result<std::vector<NamedTensors>> batchesOf(const std::string& data) const {
+        Program program;
+        program.add({.name = "label", .dtype = DType::Int64, .shape = Shape{-1, 1}});
+        program.add({.name = "dense_input", .dtype = DType::Float32, .shape = Shape{-1, 2}});
+        Variable ids{.name = "C7", .dtype = DType::Int64, .shape = Shape{-1, 1}};
+        ids.lodLevel = 1;
+        program.add(ids);
+        const DataSpec spec = SS_TRY(readDataSpec(SS_TRY(parseYaml(data, "s.yaml")), m_scratch.path(), program));
+        BatchReader reader(spec.files, spec);
+        std::vector<NamedTensors> batches;
+        while (auto batch = SS_TRY(reader.next()))
+            batches.push_back(std::move(*batch));
+        return batches;
+    }
+
+private slots:
+    void everySpellingGivesTheSameIds() {
+        std::mt19937_64 random(3);
+        std::vector<std::map<std::string, DataIds>> expected(3000);
+        std::string counted, slotFirst, valueFirst;
+        for (auto& sample : expected) {
+            const auto label = random() % 2;
+            counted += fmt::format("1 {}", label);
+            slotFirst += fmt::format("click:{}", label);
+            valueFirst += fmt::format("{}:0", label);
+            for (const char* slot : {"1", "2", "3"}) {
+                sample[slot].resize(1 + random() % 3);
+                counted += fmt::format(" {}", sample[slot].size());
+                for (std::uint64_t& id : sample[slot]) {
+                    id = random();
+                    counted += fmt::format(" {}", id);
+                    slotFirst += fmt::format(" {}:{}", slot, id);
+                    valueFirst += fmt::format("\t{}:{}", id, slot);
+                }
+            }
+            counted += "\n";
+            slotFirst += "\r\n";
+            valueFirst += " \r";
+        }
+        for (const std::string& text : {counted, slotFirst, "\xEF\xBB\xBF" + valueFirst, must(gzipped(counted))})
+            QVERIFY(must(idsIn(m_scratch.write("part", text))) == expected);
+        VERIFY_CONTAINS(errorOf(idsIn(m_scratch.write("cut", must(gzipped(counted)).substr(0, 9000)))), "cut short");
+    }
+
+    void aBadLineNamesFileLineAndSlot() {
+        const auto errorIn = [&](const std::string& text) { return errorOf(idsIn(m_scratch.write("bad", text))); };
+        VERIFY_CONTAINS(errorIn("1 5 1 6\n\n1 5 1 x\n"), "bad:3: slot '1': 'x' is not an id");
+        VERIFY_CONTAINS(errorIn("1 5 3 6\n1 5 1 6\n1 5 1 7\n"), "bad:1: slot '1': its count is '3'");
+        VERIFY_CONTAINS(errorIn("a:5 b:6\r\na:5 b:99999999999999999999\r\n"), "bad:2: slot 'b'");
+        VERIFY_CONTAINS(errorIn("a:5 b:6\na:5 6\n"), "bad:2: '6', after slot 'a', is not slot:value");
+        VERIFY_CONTAINS(errorIn(criteoLine("ab") + criteoLine("zz")), "bad:2: slot '26': 'zz' is not hexadecimal");
+        VERIFY_CONTAINS(errorIn("user,item\n3,4\n5\n"), "bad:3: slot 'item': the line ends before it");
+    }
+
+    void criteoIsScaledAndHashed() {
+        const auto file = m_scratch.write("criteo", criteoLine("05db9164"));
+        SampleReader reader({file}, must(sniffData(file)));
+        QVERIFY(must(reader.next()));
+        QCOMPARE(reader.sample()[1].reals[0], 0.5);
+        QCOMPARE(reader.sample()[1].reals[1], 3.0 / 603);
+        QCOMPARE(reader.sample()[1].reals[2], 0.0);
+        QVERIFY(reader.sample()[2].ids[0] < 1'000'001);
+        QVERIFY(reader.sample()[2].ids != reader.sample()[27].ids); // the same text in another column
+    }
+
+    void batchesFillTheProgramsInputs() {
+        m_scratch.write("days/part-2",
+                        "click:1 dense_feature:0.5 dense_feature:2 7:11 7:12\nclick:0 9:1\nclick:0 7:5\n");
+        m_scratch.write("days/part-10", "click:1 7:13\n");
+        m_scratch.write("days/_SUCCESS", "done");
+        const auto batches = must(batchesOf("{files: days, slots: [label, dense_input, C7], batch_size: 2}"));
+        QCOMPARE(batches.size(), 3U);
+        QCOMPARE(batches[0].at("C7").toIntegers(), (std::vector<std::int64_t>{11, 12, 0}));
+        QCOMPARE(batches[0].at("C7").lod(), (Lod{{0, 2, 3}}));
+        QCOMPARE(batches[0].at("dense_input").toDoubles(), (std::vector<double>{0.5, 2, 0, 0}));
+        QCOMPARE(batches[2].at("label").toIntegers(), std::vector<std::int64_t>{1});
+        QCOMPARE(must(batchesOf("{files: days, slots: {C7: 9}, batch_size: 2}"))[0].at("C7").toIntegers(),
+                 (std::vector<std::int64_t>{0, 1}));
+        VERIFY_CONTAINS(errorOf(batchesOf("{files: days, slots: {label: 7}, batch_size: 2}")),
+                        "part-2:1: slot '7': it has 2 values, but the program takes 1");
+    }
+
+    void publicFilesHaveTheirStatedIds() {
+        SKIP_WITHOUT_SHARED();
+        const auto distinctIn = [](const char* file) {
+            std::set<std::uint64_t> distinct;
+            for (const auto& sample : must(idsIn(sharedPath("corpus/public/ps") / file)))
+                for (const auto& slot : sample)
+                    distinct.insert(slot.second.begin(), slot.second.end());
+            return distinct.size();
+        };
+        QCOMPARE(distinctIn("paddlerec/dnn/data/sample_data/train/sample_train.txt"), 1055U);
+        QCOMPARE(distinctIn("paddlerec/slot_dnn/data/demo_10"), 2894U); // and the two labels
+    }
+};
+
+SHARDSCOPE_TEST(PsDataTest)
+
+} // namespace shardscope
+
+#include "ps_data_test.moc"
