@@ -118,7 +118,28 @@ Result<void> bindSlot(const YamlField& field, bool mapped, std::size_t position,
     return {};
 }
 
+class FileSamples : public ps::SampleSource {
+public:
+    explicit FileSamples(DataSpec spec) : m_spec(std::move(spec)) {}
+
+    Result<std::unique_ptr<ps::SampleStream>> open(int trainer, int trainers) const override {
+        std::vector<fs::path> files = filesOfTrainer(m_spec, trainer, trainers);
+        if (files.empty())
+            return fail(m_spec.where, "trainer {} gets no sample; each needs a file of its own", trainer);
+        return std::make_unique<BatchReader>(std::move(files), m_spec);
+    }
+
+private:
+    DataSpec m_spec;
+};
+
 } // namespace
+
+Result<std::shared_ptr<const ps::SampleSource>> readSampleSource(const YamlField& data, const fs::path& folder,
+                                                                 const Program& program) {
+    DataSpec spec = SS_TRY(readDataSpec(data, folder, program));
+    return std::make_shared<const FileSamples>(std::move(spec));
+}
 
 Result<DataSpec> readDataSpec(const YamlField& data, const fs::path& folder, const Program& program) {
     SS_TRY(data.allowKeys({"files", "slots", "batch_size", "format", "hash_size"}));

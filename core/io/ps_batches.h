@@ -5,7 +5,7 @@
 #include "io/ps_data.h"
 #include "io/yaml_field.h"
 #include "ir/program.h"
-#include "tensor/value.h"
+#include "ps/samples.h"
 
 namespace shardscope {
 
@@ -28,16 +28,20 @@ struct DataSpec {
 /// Reads `{files, slots, batch_size, format, hash_size}`. Paths are relative to `folder`, and may be folders.
 Result<DataSpec> readDataSpec(const YamlField& data, const std::filesystem::path& folder, const Program& program);
 
+/// The same as a job's source of batches. A trainer that gets no file is an error when its stream is opened.
+Result<std::shared_ptr<const ps::SampleSource>>
+readSampleSource(const YamlField& data, const std::filesystem::path& folder, const Program& program);
+
 /// As in Fleet, each trainer takes a run of the files, and the first ones take one more. It may be empty.
 std::vector<std::filesystem::path> filesOfTrainer(const DataSpec& spec, int trainer, int trainers);
 
 /// Streams batches. A file's last batch may be short. A slot that a line lacks is filled with zeros, as PaddleRec does.
-class BatchReader {
+class BatchReader : public ps::SampleStream {
 public:
     BatchReader(std::vector<std::filesystem::path> files, const DataSpec& spec);
 
     /// Nothing after the last.
-    Result<std::optional<NamedTensors>> next();
+    Result<std::optional<NamedTensors>> next() override;
 
 private:
     std::vector<DataColumn> m_columns;
