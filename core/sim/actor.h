@@ -6,6 +6,9 @@
 
 namespace shardscope {
 
+class ActiveFaults;
+class ValueVault;
+
 /// A member's request to take part in a collective, or in one end of a send.
 struct CallRequest {
     /// For a send or a recv, the group [sender, receiver].
@@ -81,6 +84,15 @@ public:
     virtual void report(Finding finding) = 0;
     /// The virtual file store.
     virtual std::map<std::string, std::string>& files() = 0;
+
+    /// How long the actor's own work takes from `start`, where a healthy process would need `duration`.
+    virtual Nanos stretch(Moment start, Nanos duration) = 0;
+    /// When the actor is killed, or `kNever`. The engine discards its rows, calls and messages after that; an actor
+    /// that keeps results of its own should stop once its clock is past it.
+    virtual Moment killedAt() const = 0;
+    virtual ActiveFaults& faults() = 0;
+    /// For `History::keepIn`. Null if the job has no budget for values.
+    virtual std::shared_ptr<ValueVault> vault() = 0;
 };
 
 enum class Yield : std::uint8_t {
@@ -105,6 +117,9 @@ public:
     /// Nothing more will happen. `stalled` has the actor's calls that are first in their group and never began; the
     /// rows of its waits should reach `end`.
     virtual void halt(Context&, std::span<const Completion> /*stalled*/, Moment /*end*/) {}
+    /// Loses its state at `down`, and goes on from its last save at `up`; its messages wait until then. False for an
+    /// actor that cannot.
+    virtual bool restart(Context&, Moment /*down*/, Moment /*up*/) { return false; }
     virtual std::unique_ptr<Actor> clone() const = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "recording/waits.h"
 #include "sim/collectives.h"
+#include "sim/value_vault.h"
 
 #include <algorithm>
 #include <cmath>
@@ -39,7 +40,11 @@ ProcessEnd endOf(Yield state) {
 } // namespace
 
 Engine::Engine(const Cluster& cluster, Recording& recording, Progress& progress)
-    : m_cluster(cluster), m_recording(recording), m_progress(progress) {}
+    : m_cluster(cluster), m_recording(recording), m_progress(progress), m_faults(nullptr, recording) {}
+
+Engine::Engine(const Job& job, Recording& recording, Progress& progress)
+    : m_cluster(job.cluster), m_recording(recording), m_progress(progress), m_faults(job.interventions, recording),
+      m_vault(job.valueBudget > 0 ? std::make_shared<ValueVault>(job.valueBudget) : nullptr) {}
 
 void Engine::add(std::unique_ptr<Actor> actor) {
     m_timed.emplace(0, Delivery{static_cast<ProcessId>(m_actors.size()), {}});
@@ -74,6 +79,8 @@ bool Engine::run() {
 
 void Engine::wake(const Delivery& delivery) {
     m_current = delivery.process;
+    if (m_faults.any() && holdsBack(delivery))
+        return;
     m_recording.end = std::max(m_recording.end, delivery.wakeup.time);
     m_states[m_current] = m_actors[m_current]->resume(*this, delivery.wakeup);
 }
@@ -133,8 +140,7 @@ Call Engine::describeCall(GroupId group, const Gathering& gathering) const {
 
 void Engine::complete(GroupId group) {
     GroupState& state = m_groups[group];
-    const Gathering gathering = std::move(state.open.front());
-    state.open.erase(state.open.begin());
+    const Gathering& gathering = state.open.front();
     const std::vector<ProcessId>& members = m_recording.groups[group];
 
     Call call = describeCall(group, gathering);
@@ -149,6 +155,10 @@ void Engine::complete(GroupId group) {
                                      : m_cluster.collectiveTime(call.kind, members, bytes);
     }
     call.end = call.transferStart + state.cost;
+    if (m_faults.any())
+        call.end = endUnderFaults(call);
+    if (call.end == kNever)
+        return;
 
     const auto id = static_cast<CallId>(m_recording.calls.size());
     m_recording.calls.push_back(call);
@@ -162,6 +172,7 @@ void Engine::complete(GroupId group) {
         m_inboxes[process].push_back({request.ticket, id, std::max(request.arrival, state.lastEnd), call.end,
                                       outputs.empty() ? nullptr : outputs[request.position]});
     }
+    state.open.erase(state.open.begin());
     ++state.completed;
     state.lastEnd = call.end;
 }
@@ -170,7 +181,10 @@ void Engine::post(Message message, const Link& link, Moment time) {
     const double seconds = link.bandwidth > 0 ? static_cast<double>(message.bytes) / link.bandwidth : 0;
     const Moment sent = std::max(time, m_linkFree[m_current]);
     m_linkFree[m_current] = sent + std::llround(seconds * 1e9);
-    const Moment arrived = m_linkFree[m_current] + std::max<Nanos>(link.latency, 1);
+    const Moment arrived =
+        arrivalUnderFaults(message, sent, m_linkFree[m_current] - sent, std::max<Nanos>(link.latency, 1));
+    if (arrived == kNever)
+        return;
     m_recording.flows.push_back({message.from, message.to, sent, arrived, message.bytes, message.site});
     const ProcessId receiver = m_recording.lanes[message.to].process;
     m_timed.emplace(arrived, Delivery{receiver, {arrived, std::move(message)}});
@@ -188,20 +202,23 @@ LaneId Engine::addLane(LaneKind kind, std::string name) {
 }
 
 void Engine::close() {
+    const std::vector<bool> dead = findTheDead();
     std::vector<std::vector<Completion>> stalled(m_actors.size());
     for (GroupId group = 0; group < m_groups.size(); ++group) {
         if (m_groups[group].open.empty())
             continue;
         const Gathering& gathering = m_groups[group].open.front();
         Stall stall{static_cast<CallId>(m_recording.calls.size())};
-        m_recording.calls.push_back(describeCall(group, gathering));
         for (const CallRequest& request : gathering.requests) {
-            if (request.attempt.process < 0)
+            if (request.attempt.process < 0 || dead[request.attempt.process])
                 continue;
             stall.attempts.push_back(request.attempt);
             stalled[request.attempt.process].push_back(
                 {request.ticket, stall.call, std::max(request.arrival, m_groups[group].lastEnd), kNever});
         }
+        if (stall.attempts.empty())
+            continue;
+        m_recording.calls.push_back(describeCall(group, gathering));
         m_recording.stalls.push_back(std::move(stall));
     }
 
@@ -215,6 +232,7 @@ void Engine::close() {
         m_actors[m_current]->halt(*this, stalled[m_current], m_recording.end);
     }
     std::ranges::stable_sort(m_recording.flows, {}, &Flow::sent);
+    reportInterventions(dead);
 }
 
 } // namespace shardscope

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "sim/active_faults.h"
 #include "sim/actor.h"
 
 #include <absl/container/flat_hash_map.h>
@@ -13,6 +14,8 @@ namespace shardscope {
 class Engine final : private Context {
 public:
     /// `recording` may already hold the sites and programs that the actors will name.
+    Engine(const Job& job, Recording& recording, Progress& progress);
+    /// With no interventions and no budget for values.
     Engine(const Cluster& cluster, Recording& recording, Progress& progress);
 
     /// The actor becomes the next process.
@@ -23,6 +26,7 @@ public:
     Actor& actor(ProcessId process) { return *m_actors[process]; }
     std::vector<Finding>& findings() { return m_findings; }
     std::map<std::string, std::string>& files() override { return m_files; }
+    std::shared_ptr<ValueVault> vault() override { return m_vault; }
 
 private:
     /// A call that some members have joined.
@@ -47,6 +51,12 @@ private:
         Wakeup wakeup;
     };
 
+    /// What one process sends to another, under interventions.
+    struct Wire {
+        Moment free = 0;
+        Moment lastArrival = 0;
+    };
+
     ProcessId self() const override { return m_current; }
     bool stopRequested() const override { return m_progress.stopRequested(); }
     GroupId collectiveGroup(const Members& members) override;
@@ -57,12 +67,23 @@ private:
     Recording& recording() override { return m_recording; }
     LaneId addLane(LaneKind kind, std::string name) override;
     void report(Finding finding) override { m_findings.push_back(std::move(finding)); }
+    Nanos stretch(Moment start, Nanos duration) override;
+    Moment killedAt() const override { return m_faults.any() ? m_faults.killedAt(m_current) : kNever; }
+    ActiveFaults& faults() override { return m_faults; }
 
     GroupId addGroup(std::vector<Rank> members, bool isChannel);
     Call describeCall(GroupId group, const Gathering& gathering) const;
     void complete(GroupId group);
     void wake(const Delivery& delivery);
     void close();
+
+    // What interventions change; in engine_faults.cpp.
+    Moment endUnderFaults(const Call& call);
+    Moment arrivalUnderFaults(const Message& message, Moment sent, Nanos onWire, Nanos latency);
+    void restartIfDue(Moment now);
+    bool holdsBack(const Delivery& delivery);
+    std::vector<bool> findTheDead();
+    void reportInterventions(const std::vector<bool>& dead);
 
     const Cluster& m_cluster;
     Recording& m_recording;
@@ -85,6 +106,12 @@ private:
     absl::flat_hash_map<std::pair<Rank, Rank>, GroupId> m_channels;
     std::vector<Finding> m_findings;
     std::map<std::string, std::string> m_files;
+
+    ActiveFaults m_faults;
+    std::shared_ptr<ValueVault> m_vault;
+    absl::flat_hash_map<std::pair<ProcessId, ProcessId>, Wire> m_wires;
+    /// When each process that has restarted is back.
+    absl::flat_hash_map<ProcessId, Moment> m_upAt;
 };
 
 } // namespace shardscope

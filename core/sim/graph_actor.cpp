@@ -118,7 +118,7 @@ private:
 
     void run(Context& context, Stream& stream, std::uint32_t index, Moment now, Nanos duration) {
         const Moment start = std::max(now, stream.free);
-        stream.free = start + std::max<Nanos>(duration, 1);
+        stream.free = start + context.stretch(start, std::max<Nanos>(duration, 1));
         const SiteId site = siteOf(context, (*m_nodes)[index]);
         context.recording().lanes[stream.lane].tracks[0].append(start, stream.free, site);
         releaseAt(context, index, stream.free);

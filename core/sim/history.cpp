@@ -1,11 +1,19 @@
 #include "sim/history.h"
 
+#include "sim/value_vault.h"
+
 #include <algorithm>
 
 namespace shardscope {
 
-void History::record(const std::string& variable, ValueVersion version) {
-    std::vector<ValueVersion>& versions = m_versions[variable];
+void History::record(const std::string& variable, ValueVersion given) {
+    Kept version{std::move(given), {}};
+    if (m_vault && (version.value.tensor().known() || version.value.kind() == Value::Kind::Array)) {
+        ValueVault::Receipt receipt = m_vault->deposit(version.value);
+        version.value = std::move(receipt.bare);
+        version.slots = std::move(receipt.slots);
+    }
+    std::vector<Kept>& versions = m_versions[variable];
     const auto after = std::ranges::upper_bound(versions, version.written, {}, &ValueVersion::written);
     if (after != versions.begin() && after[-1].written == version.written)
         after[-1] = std::move(version);
@@ -18,7 +26,11 @@ std::optional<ValueVersion> History::peek(std::string_view variable, Moment mome
     if (found == m_versions.end())
         return std::nullopt;
     const auto after = std::ranges::upper_bound(found->second, moment, {}, &ValueVersion::written);
-    return after == found->second.begin() ? std::nullopt : std::optional(after[-1]);
+    if (after == found->second.begin())
+        return std::nullopt;
+    const Kept& kept = after[-1];
+    return ValueVersion{kept.slots.empty() ? kept.value : m_vault->withdraw({kept.value, kept.slots}), kept.written,
+                        kept.writer};
 }
 
 std::optional<ValueVersion> RunValues::peek(ProcessId process, std::string_view variable, Moment moment) const {

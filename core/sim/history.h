@@ -6,14 +6,24 @@
 
 namespace shardscope {
 
+class ValueVault;
+
 /// Every version of one process's variables. Versions share their elements with the store and with each other.
 class History {
 public:
+    /// From now on the vault holds the elements, within its budget. Null for no budget.
+    void keepIn(std::shared_ptr<ValueVault> vault) { m_vault = std::move(vault); }
     void record(const std::string& variable, ValueVersion version);
     std::optional<ValueVersion> peek(std::string_view variable, Moment moment) const;
 
 private:
-    absl::flat_hash_map<std::string, std::vector<ValueVersion>> m_versions;
+    struct Kept : ValueVersion {
+        /// Where the vault has its elements; empty if `value` is whole.
+        std::vector<std::int64_t> slots;
+    };
+
+    absl::flat_hash_map<std::string, std::vector<Kept>> m_versions;
+    std::shared_ptr<ValueVault> m_vault;
 };
 
 /// The histories of a whole run.

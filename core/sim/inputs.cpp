@@ -258,6 +258,16 @@ std::optional<Tensor> JobInputs::parameter(const Variable& variable, Rank rank) 
     return localPiece(keepsElements(whole.dtype(), whole.shape()) ? whole : whole.withoutElements(), variable, rank);
 }
 
+Tensor JobInputs::supplied(const Tensor& given, const Variable& variable, Rank rank, int step) const {
+    Tensor whole = keepsElements(given.dtype(), given.shape()) ? given : given.withoutElements();
+    if (const Shape shape = whole.shape();
+        variable.shape && shape.size() == variable.shape->size() + 1 && shape[0] > 0) {
+        const std::int64_t row = (m_job->firstStep + step) % shape[0];
+        whole = slice(whole, 0, {row, row + 1}).reshaped({shape.begin() + 1, shape.end()});
+    }
+    return localPiece(variable.dtype == DType::Unknown ? whole : whole.cast(variable.dtype), variable, rank);
+}
+
 Tensor JobInputs::drawnParameter(const Variable& variable, Rank rank) const {
     const Layout* layout = layoutOf(variable);
     const Shape whole = layout == nullptr ? *variable.shape : layout->wholeShape(*variable.shape);

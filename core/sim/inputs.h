@@ -23,6 +23,8 @@ public:
     Tensor feed(const Variable& variable, Rank rank, int step, int microBatch) const;
     /// A rank's piece of a value that the job gives for a persistable variable.
     std::optional<Tensor> parameter(const Variable& variable, Rank rank) const;
+    /// A rank's piece of a value that stands for an op's output. It may have a first axis for the step, which repeats.
+    Tensor supplied(const Tensor& given, const Variable& variable, Rank rank, int step) const;
     /// A rank's piece of a sketch's parameter, drawn by name.
     Tensor drawnParameter(const Variable& variable, Rank rank) const;
     /// Where a rank's piece of this shape lies in the whole, if the variable is split.

@@ -1,6 +1,8 @@
 #include "sim/program_script.h"
 
+#include "sim/active_faults.h"
 #include "sim/collectives.h"
+#include "sim/edits.h"
 #include "tensor/pieces.h"
 
 #include <algorithm>
@@ -55,6 +57,11 @@ ProgramScript::ProgramScript(const RunSetting& setting, Rank rank, std::shared_p
     m_groupCreations = std::make_shared<const std::vector<CommOp>>(std::move(creations));
 }
 
+void ProgramScript::attach(Context& context) {
+    m_context = &context;
+    m_results.history.keepIn(context.vault());
+}
+
 const Action& ProgramScript::next(Moment now) {
     if (m_current.kind == Action::Kind::Compute)
         recordWrites(now, m_current.site);
@@ -71,6 +78,7 @@ void ProgramScript::plan(Moment now) {
     case Stage::New:
         return beginStartup();
     case Stage::InPart:
+        meetFaults(now);
         if (const Instruction* instruction = m_interpreter.next())
             return run(*instruction);
         return endPart();
@@ -269,6 +277,7 @@ void ProgramScript::run(const Instruction& instruction) {
     const Result<Work> work = m_interpreter.execute();
     if (!work)
         return fail(instruction, faultOf(work.error(), instruction, program));
+    supplyOutputs(instruction);
     m_results.work.flops += work->flops;
     m_results.work.bytes += std::clamp<Bytes>(work->bytes, 0, INT64_MAX / 2 - m_results.work.bytes);
     m_queue.push_back({.kind = Action::Kind::Compute,
@@ -356,11 +365,35 @@ void ProgramScript::fail(const Instruction& instruction, Fault fault) {
     m_stage = Stage::Over;
 }
 
+void ProgramScript::supplyOutputs(const Instruction& instruction) {
+    const Job& job = m_setting->job;
+    if (!job.interventions || job.interventions->supplied.empty())
+        return;
+    for (const VarId id : instruction.outputs) {
+        const Variable& variable = m_interpreter.executable().program->variable(id);
+        const auto given = job.interventions->supplied.find(variable.name);
+        if (given != job.interventions->supplied.end() && !m_interpreter.store().read(id).tensor().known())
+            m_interpreter.write(id, m_setting->inputs.supplied(given->second, variable, m_rank, std::max(m_step, 0)));
+    }
+}
+
+void ProgramScript::meetFaults(Moment now) {
+    if (m_context == nullptr || !m_context->faults().any())
+        return;
+    if (const auto cap = m_context->faults().memoryCap(m_rank, now))
+        m_memoryLimit = *cap;
+    // The feeds of a part that begins now are on record just after it, and their edits must not come before them.
+    Store& store = m_interpreter.store();
+    const std::vector<VarId> earlier = store.takeWritten();
+    applyEdits(*m_context, m_interpreter, now);
+    recordWrites(m_current.kind == Action::Kind::BeginPhase ? now + 1 : now, std::nullopt);
+    store.markWritten(earlier);
+}
+
 Bytes ProgramScript::noteMemory() {
     constexpr std::size_t kHoldersShown = 5;
     const Bytes peak = m_interpreter.takePeak();
-    const Bytes limit = m_setting->job.cluster.device.memory;
-    if (limit > 0 && peak > limit && m_results.largestWhenFull.empty())
+    if (m_memoryLimit > 0 && peak > m_memoryLimit && m_results.largestWhenFull.empty())
         m_results.largestWhenFull = m_interpreter.store().largest(kHoldersShown);
     return peak;
 }

@@ -45,6 +45,7 @@ public:
     ProgramScript(const RunSetting& setting, Rank rank, std::shared_ptr<const Executable> main,
                   std::shared_ptr<const Executable> startup);
 
+    void attach(Context& context) override;
     const Action& next(Moment now) override;
     bool wantsOutputs() const override { return true; }
     void deliver(const Completion& completion) override;
@@ -74,11 +75,15 @@ private:
     void run(const Instruction& instruction);
     Result<void> call(const Instruction& instruction);
     void fail(const Instruction& instruction, Fault fault);
+    void supplyOutputs(const Instruction& instruction);
+    void meetFaults(Moment now);
     Bytes noteMemory();
     void recordWrites(Moment time, std::optional<SiteId> writer);
 
     const RunSetting* m_setting;
+    Context* m_context = nullptr;
     Rank m_rank;
+    Bytes m_memoryLimit = m_setting->job.cluster.device.memory;
     std::shared_ptr<const Executable> m_main;
     std::shared_ptr<const Executable> m_startup;
     Interpreter m_interpreter;

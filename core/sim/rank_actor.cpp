@@ -1,6 +1,7 @@
 #include "sim/rank_actor.h"
 
 #include "base/units.h"
+#include "sim/active_faults.h"
 
 #include <algorithm>
 #include <cmath>
@@ -36,6 +37,7 @@ void RankActor::start(Context& context) {
     process.memoryLimit = job.cluster.device.memory > 0 ? job.cluster.device.memory : kUnknownBytes;
     process.counters.push_back({.name = "memory"});
 
+    script().attach(context);
     const std::size_t rows = script().expectedRows();
     Track& track = context.recording().lanes[m_lane].tracks.front();
     track.starts.reserve(rows);
@@ -52,6 +54,8 @@ Yield RankActor::resume(Context& context, const Wakeup& wakeup) {
     while (!m_over && !context.stopRequested()) {
         if (m_blockedIn && (m_blockedIn->kind == Action::Kind::Call || !awaitEnded(context)))
             break;
+        if (m_setting->job.interventions && m_now > context.killedAt())
+            break;
         m_over = perform(context, script().next(m_now));
     }
     context.recording().processes[m_rank].endedAt = m_now;
@@ -60,10 +64,14 @@ Yield RankActor::resume(Context& context, const Wakeup& wakeup) {
 
 std::optional<Yield> RankActor::perform(Context& context, const Action& action) {
     Process& process = context.recording().processes[m_rank];
+    if (m_setting->job.interventions)
+        if (const auto cap = context.faults().memoryCap(m_rank, m_now))
+            process.memoryLimit = *cap;
     noteMemory(process, action);
     switch (action.kind) {
     case Action::Kind::Compute: {
-        const Nanos duration = std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed));
+        const Nanos duration =
+            context.stretch(m_now, std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed)));
         addRow(context, m_lane, m_now, m_now + duration, action.site, action.run);
         m_now += duration;
         break;

@@ -52,6 +52,8 @@ class Script {
 public:
     virtual ~Script() = default;
 
+    /// Called once, before `next`, by a rank that runs it in an engine. A script that is recorded on a tape has none.
+    virtual void attach(Context& /*context*/) {}
     /// `now` is when the previous action ended. The result is valid until the next call.
     virtual const Action& next(Moment now) = 0;
     /// Whether `deliver` has any use for a call's output.

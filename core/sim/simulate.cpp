@@ -182,8 +182,10 @@ Nanos meanStepTime(const Recording& recording, std::size_t ranks, int finishedSt
     return (end - begin) / finishedSteps;
 }
 
+} // namespace
+
 /// A rank that stopped at an unknown condition leaves the others waiting, which is no hang.
-Outcome outcomeOf(const Recording& recording, std::span<RankActor* const> ranks) {
+Outcome outcomeOf(const Recording& recording, std::span<const Finding> findings) {
     const auto any = [&](ProcessEnd end) { return std::ranges::count(recording.processes, end, &Process::end) > 0; };
     if (any(ProcessEnd::Failed))
         return Outcome::Failed;
@@ -191,11 +193,8 @@ Outcome outcomeOf(const Recording& recording, std::span<RankActor* const> ranks)
         return Outcome::Undecided;
     if (any(ProcessEnd::Waiting))
         return Outcome::Hang;
-    const bool full = std::ranges::any_of(ranks, [](const RankActor* rank) { return rank->outOfMemory().has_value(); });
-    return full ? Outcome::Failed : Outcome::Finished;
+    return std::ranges::count(findings, "out_of_memory", &Finding::code) > 0 ? Outcome::Failed : Outcome::Finished;
 }
-
-} // namespace
 
 std::string_view nameOf(Outcome outcome) {
     static constexpr std::array<std::string_view, 4> names = {"finished", "hang", "undecided", "failed"};
@@ -232,7 +231,7 @@ Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress) {
                              addSite(*recording, "create_group", SpanKind::Communication),
                              addSite(*recording, "wait", SpanKind::Wait),
                              addSite(*recording, "ops", SpanKind::Run)};
-    Engine engine(job.cluster, *recording, progress);
+    Engine engine(job, *recording, progress);
     Cast cast(setting, *recording, fromTapes, progress);
     std::vector<RankActor*> ranks;
     std::vector<RankResults*> results;
@@ -250,11 +249,11 @@ Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress) {
     if (!engine.run())
         return cancelled();
 
-    Run run{.outcome = outcomeOf(*recording, ranks),
-            .findings = findingsOfRanks(*recording, ranks, results),
+    Run run{.findings = findingsOfRanks(*recording, ranks, results),
             .assumed = inputs.assumed(),
             .files = std::move(engine.files())};
     std::ranges::move(engine.findings(), std::back_inserter(run.findings));
+    run.outcome = outcomeOf(*recording, run.findings);
     if (auto finding = findUnsupportedOps(recording->programs, job.fidelity))
         run.findings.push_back(std::move(*finding));
     int finishedSteps = ranks.empty() ? 0 : job.steps;

@@ -10,4 +10,7 @@ inline constexpr std::size_t kMostRanksInFull = 64;
 /// `simulate`, with that choice made by the caller. Both ways give the same times.
 Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress);
 
+/// From how the processes ended. A run that ran out of memory on the way, as `findings` tell, has failed.
+Outcome outcomeOf(const Recording& recording, std::span<const Finding> findings = {});
+
 } // namespace shardscope
