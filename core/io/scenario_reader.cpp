@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "io/faults.h"
 #include "io/file_content.h"
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
@@ -245,6 +246,12 @@ Result<void> readWithServers(const Field& field, Scenario& scenario) {
     return keepSection(field, scenario);
 }
 
+Result<void> readFaultSection(const Field& field, Scenario& scenario) {
+    SS_TRY(keepSection(field, scenario));
+    SS_TRY(readInterventions(scenario));
+    return {};
+}
+
 struct Key {
     std::string_view name;
     /// Null for a section that is not supported yet.
@@ -283,6 +290,8 @@ constexpr Key kKeys[] = {
     {"accumulate", [](const Field& f, Scenario& s) { return store(s.accumulate, f.count(1)); }},
     {"zero", [](const Field& f, Scenario& s) { return store(s.zero, f.count(0, 3)); }},
     {"planner", readPlanner},
+    {"faults", readFaultSection},
+    {"ordering", readFaultSection},
     {"ps", readWithServers},
     {"data", readWithServers},
     {"model", nullptr},

@@ -11,7 +11,7 @@ void History::record(const std::string& variable, ValueVersion given) {
     if (m_vault && (version.value.tensor().known() || version.value.kind() == Value::Kind::Array)) {
         ValueVault::Receipt receipt = m_vault->deposit(version.value);
         version.value = std::move(receipt.bare);
-        version.slots = std::move(receipt.slots);
+        version.tickets = std::move(receipt.tickets);
     }
     std::vector<Kept>& versions = m_versions[variable];
     const auto after = std::ranges::upper_bound(versions, version.written, {}, &ValueVersion::written);
@@ -29,7 +29,7 @@ std::optional<ValueVersion> History::peek(std::string_view variable, Moment mome
     if (after == found->second.begin())
         return std::nullopt;
     const Kept& kept = after[-1];
-    return ValueVersion{kept.slots.empty() ? kept.value : m_vault->withdraw({kept.value, kept.slots}), kept.written,
+    return ValueVersion{kept.tickets.empty() ? kept.value : m_vault->withdraw({kept.value, kept.tickets}), kept.written,
                         kept.writer};
 }
 

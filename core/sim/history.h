@@ -19,7 +19,7 @@ public:
 private:
     struct Kept : ValueVersion {
         /// Where the vault has its elements; empty if `value` is whole.
-        std::vector<std::int64_t> slots;
+        std::vector<std::int64_t> tickets;
     };
 
     absl::flat_hash_map<std::string, std::vector<Kept>> m_versions;

@@ -53,14 +53,14 @@ ValueVault::~ValueVault() {
 ValueVault::Receipt ValueVault::deposit(const Value& value) {
     const std::scoped_lock lock(m_mutex);
     Receipt receipt;
-    receipt.bare = strip(value, receipt.slots);
+    receipt.bare = strip(value, receipt.tickets);
     return receipt;
 }
 
 Value ValueVault::withdraw(const Receipt& receipt) {
     const std::scoped_lock lock(m_mutex);
-    std::span<const std::int64_t> slots = receipt.slots;
-    return refill(receipt.bare, slots);
+    std::span<const std::int64_t> tickets = receipt.tickets;
+    return refill(receipt.bare, tickets);
 }
 
 ValueVault::Usage ValueVault::usage() const {
@@ -73,27 +73,27 @@ std::string ValueVault::trouble() const {
     return m_trouble;
 }
 
-Value ValueVault::strip(const Value& value, std::vector<std::int64_t>& slots) {
+Value ValueVault::strip(const Value& value, std::vector<std::int64_t>& tickets) {
     if (value.kind() == Value::Kind::Array) {
         std::vector<Value> items;
         for (const Value& item : value.items())
-            items.push_back(strip(item, slots));
+            items.push_back(strip(item, tickets));
         return Value::array(std::move(items));
     }
     const Tensor& tensor = value.tensor();
-    slots.push_back(tensor.known() ? keep(tensor) : -1);
+    tickets.push_back(tensor.known() ? keep(tensor) : -1);
     return tensor.known() ? withTensor(value, tensor.withoutElements().withLodOf(tensor)) : value;
 }
 
-Value ValueVault::refill(const Value& bare, std::span<const std::int64_t>& slots) {
+Value ValueVault::refill(const Value& bare, std::span<const std::int64_t>& tickets) {
     if (bare.kind() == Value::Kind::Array) {
         std::vector<Value> items;
         for (const Value& item : bare.items())
-            items.push_back(refill(item, slots));
+            items.push_back(refill(item, tickets));
         return Value::array(std::move(items));
     }
-    const std::int64_t index = slots.front();
-    slots = slots.subspan(1);
+    const std::int64_t index = tickets.front();
+    tickets = tickets.subspan(1);
     const Tensor flat = index < 0 ? Tensor() : fetch(index);
     return flat.known() ? withTensor(bare, flat.reshaped(bare.tensor().shape()).withLodOf(bare.tensor())) : bare;
 }

@@ -9,6 +9,8 @@
 
 namespace shardscope {
 
+inline constexpr Bytes kDefaultValueBudget = Bytes{2} << 30;
+
 /// Holds the elements of a run's values within a budget. Those that were used longest ago move to a temporary file,
 /// and come back bit for bit when they are asked for. Safe to call from any thread.
 class ValueVault {
@@ -17,7 +19,7 @@ public:
     struct Receipt {
         Value bare;
         /// One for each tensor in the value, depth first; -1 for a tensor that has no elements.
-        std::vector<std::int64_t> slots;
+        std::vector<std::int64_t> tickets;
     };
     struct Usage {
         Bytes held = 0;
@@ -50,8 +52,8 @@ private:
         std::list<std::int64_t>::iterator recent;
     };
 
-    Value strip(const Value& value, std::vector<std::int64_t>& slots);
-    Value refill(const Value& bare, std::span<const std::int64_t>& slots);
+    Value strip(const Value& value, std::vector<std::int64_t>& tickets);
+    Value refill(const Value& bare, std::span<const std::int64_t>& tickets);
     std::int64_t keep(const Tensor& tensor);
     Tensor fetch(std::int64_t index);
     void admit(std::int64_t index);

@@ -4,9 +4,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "io/cluster_file.h"
+#include "io/faults.h"
 #include "io/npz.h"
 #include "io/printed_annotations.h"
 #include "ops/control.h"
+#include "sim/value_vault.h"
 #include "workspace/rings.h"
 
 #include <algorithm>
@@ -216,6 +218,8 @@ Result<BuiltJob> buildJob(const Scenario& scenario, const OpenOptions& options, 
     job.pipeline = scenario.pipeline;
     job.fetch = scenario.fetch;
     job.assume = scenario.assume;
+    job.interventions = SS_TRY(readInterventions(scenario));
+    job.valueBudget = options.valueBudget.value_or(kDefaultValueBudget);
     job.parameters = SS_TRY(readValues(scenario.parameters));
     job.feeds = SS_TRY(readValues(scenario.feeds));
 
@@ -238,6 +242,9 @@ Result<BuiltJob> buildJob(const Scenario& scenario, const OpenOptions& options, 
         twin.pipeline = built.twin->pipeline;
         twin.layouts.clear();
         twin.peersUnknown = false;
+        if (job.interventions)
+            twin.interventions =
+                std::make_shared<const Interventions>(Interventions{.supplied = job.interventions->supplied});
         // The twin judges values, and may well not fit on one real device.
         twin.cluster.device.memory = 0;
         std::erase_if(twin.fetch,

@@ -5,6 +5,7 @@
 #include "analysis/twin.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "sim/active_faults.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/job_builder.h"
 #include "workspace/ps_run.h"
@@ -177,6 +178,9 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
             return failAt(scenario.keys.at("fetch"), filled.error());
         return failAt({workspace.paths.empty() ? "" : workspace.paths.front().string()}, filled.error());
     }
+    if (workspace.job && workspace.job->interventions && workspace.recording)
+        SS_TRY(checkFaultTargets(*workspace.job->interventions, *workspace.recording));
+    workspace.options = options;
     sortBySeverity(workspace.findings);
     return std::make_shared<const Workspace>(std::move(workspace));
 }

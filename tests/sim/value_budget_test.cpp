@@ -1,0 +1,71 @@
+#include "base/random.h"
+#include "sim/value_vault.h"
+#include "tests/support/jobs.h"
+
+#include <cmath>
+
+namespace shardscope {
+
+using namespace test;
+
+class ValueBudgetTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void everyKindOfValueComesBack() {
+        const Tensor half = Tensor::of(DType::Float16, {2, 2}, std::vector<float>{0.1F, -0.0F, NAN, INFINITY});
+        const Tensor ids =
+            Tensor::of(DType::Int64, {3}, std::vector<std::int64_t>{INT64_MAX, -1, 7}).withLod({{0, 1, 3}});
+        const Tensor fine = Tensor::of(DType::Float64, {1, 2}, std::vector<double>{1e-310, 0.1});
+        ValueVault vault(1);
+        const auto receipt =
+            vault.deposit(Value::array({half, ids, Value::selectedRows(fine, {4}, 9), Value::opaque()}));
+        const Value back = vault.withdraw(receipt);
+        QVERIFY(identical(back.items()[0].tensor(), half) && identical(back.items()[1].tensor(), ids));
+        QCOMPARE(back.items()[1].tensor().lod(), ids.lod());
+        QVERIFY(identical(back.items()[2].tensor(), fine) && back.items()[2].rows()[0] == 4);
+        QCOMPARE(back.items()[3].kind(), Value::Kind::Opaque);
+        QCOMPARE(vault.usage().refills, 3);
+    }
+
+    void itHoldsNoMoreThanItsBudget() {
+        ValueVault vault(1000);
+        for (int i = 0; i < 50; ++i) {
+            const Tensor tensor = Tensor::filled(DType::Float32, {100}, i);
+            vault.deposit(tensor);
+            vault.deposit(tensor.reshaped({10, 10}));
+        }
+        QCOMPARE(vault.usage().mostHeld, 800);
+        QCOMPARE(vault.usage().inFile, 48 * 400);
+    }
+
+    void seekingAtRandomShowsTheSameBits() {
+        const auto sample = sourcePath("samples/how-a-gradient-is-summed/scenario.yaml");
+        const WorkspacePtr straight = openPath(sample, {.valueBudget = 0});
+        const WorkspacePtr small = openPath(sample, {.valueBudget = 256});
+        const Recording& recording = *straight->recording;
+        const RandomKey key(5);
+        int compared = 0;
+        for (std::uint64_t trial = 0; trial < 3000; ++trial) {
+            const auto process = static_cast<ProcessId>(key.with("process").bits(trial) % recording.processes.size());
+            const auto& variables = recording.programs[recording.processes[process].program]->variables();
+            const std::string& name = variables[key.with("name").bits(trial) % variables.size()].name;
+            const auto moment = static_cast<Moment>(key.bits(trial) % (recording.end + 1));
+            const auto wanted = recording.values->peek(process, name, moment);
+            const auto got = small->recording->values->peek(process, name, moment);
+            QCOMPARE(got.has_value(), wanted.has_value());
+            if (wanted && wanted->value.tensor().known()) {
+                QVERIFY(identical(got->value.tensor(), wanted->value.tensor()) && got->written == wanted->written);
+                ++compared;
+            }
+        }
+        QVERIFY(compared > 1000);
+        QCOMPARE(small->matchesOneDevice, straight->matchesOneDevice);
+    }
+};
+
+SHARDSCOPE_TEST(ValueBudgetTest)
+
+} // namespace shardscope
+
+#include "value_budget_test.moc"
