@@ -14,5 +14,5 @@ endif()
 target_include_directories(shardscope_core PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(shardscope_core
     PUBLIC absl::flat_hash_map absl::flat_hash_set fmt::fmt tl::expected Threads::Threads
-    PRIVATE Eigen3::Eigen PkgConfig::Graphviz PkgConfig::Zip simdjson::simdjson yaml-cpp ZLIB::ZLIB)
+    PRIVATE Eigen3::Eigen PkgConfig::Graphviz PkgConfig::Zip simdjson::simdjson TBB::tbb yaml-cpp ZLIB::ZLIB)
 target_precompile_headers(shardscope_core PRIVATE "${CMAKE_SOURCE_DIR}/cmake/pch_core.h")

@@ -1,6 +1,6 @@
 // Functions of one element, with their gradients.
 
-#include "ops/call.h"
+#include "ops/blocks.h"
 
 #include <algorithm>
 #include <array>
@@ -12,13 +12,13 @@ namespace {
 
 /// The op's attributes, in the order of its entry.
 using Settings = std::array<double, 3>;
-using Loop = void (*)(Reals& elements, const Settings& settings);
+using Loop = void (*)(double* elements, std::int64_t count, const Settings& settings);
 
 /// The loop holds the function inline, so that only the loop is called through a pointer.
 template <typename Function>
 Loop loopOf(Function) {
-    return [](Reals& elements, const Settings& settings) {
-        for (double *x = elements.data(), *end = x + elements.size(); x != end; ++x) {
+    return [](double* elements, std::int64_t count, const Settings& settings) {
+        for (double *x = elements, *end = x + count; x != end; ++x) {
             if constexpr (std::is_invocable_v<Function, double>)
                 *x = Function()(*x);
             else
@@ -51,11 +51,8 @@ Result<void> activate(Call& call, Loop loop, bool givesBool) {
     const Tensor& x = call.input("x");
     const Settings settings = settingsOf(call);
     call.declare("out", givesBool ? DType::Bool : x.dtype(), x.shape());
-    if (call.computes()) {
-        Reals out = x.toDoubles();
-        loop(out, settings);
-        call.fill("out", std::move(out));
-    }
+    if (call.computes())
+        fillInBlocks(call, "out", {x}, [&](const ElementBlock& block) { loop(block.of[0], block.count, settings); });
     return {};
 }
 
@@ -65,12 +62,12 @@ Result<void> activationGradient(Call& call, Loop derivative) {
     const Settings settings = settingsOf(call);
     call.declareLike("x_grad", source);
     if (call.computes()) {
-        Reals out = source.toDoubles();
-        derivative(out, settings);
-        const Reals incoming = call.elements("out_grad");
-        for (std::size_t i = 0; i < out.size(); ++i)
-            out[i] *= incoming[i];
-        call.fill("x_grad", std::move(out));
+        fillInBlocks(call, "x_grad", {source, call.input("out_grad")}, [&](const ElementBlock& block) {
+            derivative(block.of[0], block.count, settings);
+#pragma omp simd
+            for (std::int64_t i = 0; i < block.count; ++i)
+                block.of[0][i] *= block.of[1][i];
+        });
     }
     return {};
 }
@@ -106,17 +103,43 @@ double clamped(double x, double low, double high) {
 constexpr double kGeluCubic = 0.044715;
 constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
-double gelu(double x, bool approximate) {
-    return x / 2 *
-           (1 + (approximate ? std::tanh(kRootTwoOverPi * (x + kGeluCubic * x * x * x))
-                             : std::erf(x / std::numbers::sqrt2)));
+/// What GELU multiplies x by: Φ(x), or (1 + tanh u) / 2, which is the sigmoid of 2u.
+Reals geluGates(const double* x, std::int64_t count, bool approximate) {
+    Reals gates(x, x + count);
+    if (!approximate) {
+        normalIntegrals(gates.data(), count);
+        return gates;
+    }
+    for (double& gate : gates)
+        gate = -2 * kRootTwoOverPi * (gate + kGeluCubic * gate * gate * gate);
+    exponentials(gates.data(), count);
+    for (double& gate : gates)
+        gate = 1 / (1 + gate);
+    return gates;
 }
 
-double geluDerivative(double x, bool approximate) {
-    if (!approximate)
-        return (1 + std::erf(x / std::numbers::sqrt2)) / 2 + x * kRootTwoOverPi / 2 * std::exp(-x * x / 2);
-    const double t = std::tanh(kRootTwoOverPi * (x + kGeluCubic * x * x * x));
-    return (1 + t) / 2 + x / 2 * (1 - t * t) * kRootTwoOverPi * (1 + 3 * kGeluCubic * x * x);
+void gelu(double* x, std::int64_t count, const Settings& settings) {
+    const Reals gates = geluGates(x, count, settings[0] != 0);
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i)
+        x[i] *= gates[i];
+}
+
+void geluDerivative(double* x, std::int64_t count, const Settings& settings) {
+    const Reals gates = geluGates(x, count, settings[0] != 0);
+    if (settings[0] != 0) {
+        for (std::int64_t i = 0; i < count; ++i)
+            x[i] = gates[i] * (1 + 2 * x[i] * (1 - gates[i]) * kRootTwoOverPi * (1 + 3 * kGeluCubic * x[i] * x[i]));
+        return;
+    }
+    Reals densities(count);
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i)
+        densities[i] = -0.5 * x[i] * x[i];
+    exponentials(densities.data(), count);
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i)
+        x[i] = gates[i] + x[i] * (kRootTwoOverPi / 2) * densities[i];
 }
 
 constexpr std::string_view kFromOut = "out out_grad";
@@ -149,11 +172,8 @@ void addNeuralActivations(Registry& registry) {
                    .gradientInputs = kFromOut,
                    .derivative = loopOf([](double y, S s) { return y > 0 ? s[0] : y + s[0] * s[1]; }),
                    .flops = 4});
-    add(registry, {.name = "gelu",
-                   .attributes = "approximate=false",
-                   .value = loopOf([](double x, S s) { return gelu(x, s[0] != 0); }),
-                   .derivative = loopOf([](double x, S s) { return geluDerivative(x, s[0] != 0); }),
-                   .flops = 8});
+    add(registry,
+        {.name = "gelu", .attributes = "approximate=false", .value = gelu, .derivative = geluDerivative, .flops = 8});
     add(registry, {.name = "sigmoid",
                    .value = loopOf([](double x) { return sigmoid(x); }),
                    .gradientInputs = kFromOut,

@@ -1,5 +1,6 @@
 // Arithmetic, comparison and logic between tensors, element by element.
 
+#include "ops/blocks.h"
 #include "ops/indexing.h"
 #include "tensor/pieces.h"
 
@@ -11,14 +12,14 @@ namespace {
 
 /// Leaves the result in `x`.
 template <typename T>
-using Loop = void (*)(std::vector<T>& x, const std::vector<T>& y);
+using Loop = void (*)(T* x, const T* y, std::int64_t count);
 
 template <typename T, typename Function>
 Loop<T> loopOf(Function) {
-    return [](std::vector<T>& left, const std::vector<T>& right) {
-        const T* y = right.data();
-        for (T *x = left.data(), *end = x + left.size(); x != end; ++x, ++y)
-            *x = static_cast<T>(Function()(*x, *y));
+    return [](T* x, const T* y, std::int64_t count) {
+#pragma omp simd
+        for (std::int64_t i = 0; i < count; ++i)
+            x[i] = static_cast<T>(Function()(x[i], y[i]));
     };
 }
 
@@ -80,19 +81,16 @@ Result<void> combine(Call& call, const Binary& binary) {
     call.declare("out", binary.givesBool ? DType::Bool : dtype, operands.shape);
     if (!call.computes())
         return {};
-    const Tensor x = expanded(operands.x, operands.shape);
-    const Tensor y = expanded(operands.y, operands.shape);
     if (isInteger(dtype) && binary.whole != nullptr) {
-        Integers out = x.toIntegers();
-        const Integers right = y.toIntegers();
+        Integers out = expanded(operands.x, operands.shape).toIntegers();
+        const Integers right = expanded(operands.y, operands.shape).toIntegers();
         if (binary.divides && std::ranges::find(right, 0) != right.end())
             return fail("an integer is divided by zero");
-        binary.whole(out, right);
+        binary.whole(out.data(), right.data(), std::ssize(out));
         call.fill("out", std::move(out));
     } else {
-        Reals out = x.toDoubles();
-        binary.real(out, y.toDoubles());
-        call.fill("out", std::move(out));
+        fillInBlocks(call, "out", {repeatable(operands.x, operands.shape), repeatable(operands.y, operands.shape)},
+                     [&](const ElementBlock& block) { binary.real(block.of[0], block.of[1], block.count); });
     }
     return {};
 }
@@ -108,17 +106,33 @@ Result<void> combineGradient(Call& call, const Binary& binary) {
             return;
         if (derivative == nullptr && sign == 1 && operand.count() == incoming.count())
             return call.fill(port, incoming);
-        Reals out = incoming.toDoubles();
-        if (derivative != nullptr) {
-            Reals slopes = expanded(operands.x, operands.shape).toDoubles();
-            derivative(slopes, expanded(operands.y, operands.shape).toDoubles());
-            for (std::size_t i = 0; i < out.size(); ++i)
-                out[i] *= slopes[i];
-        } else if (sign != 1) {
-            for (double& element : out)
-                element *= sign;
-        }
-        call.fill(port, summedTo(std::move(out), operands.shape, operand.shape()));
+        if (incoming.count() == 0)
+            return call.fill(port, Reals(operand.count(), 0.0));
+        Blockwise work{{incoming}, incoming.count()};
+        if (derivative != nullptr)
+            work.operands = {incoming, repeatable(operands.x, operands.shape), repeatable(operands.y, operands.shape)};
+        const bool whole = operand.count() == incoming.count();
+        if (!whole && repeatsTo(operand.shape(), operands.shape))
+            work.row = work.sumCount = operand.count();
+        else
+            work.results = {whole ? call.result(port).dtype() : DType::Float64};
+        const BlockResults results = runInBlocks(work, [&](const ElementBlock& block) {
+            double* out = block.of[0];
+            if (derivative != nullptr) {
+                derivative(block.of[1], block.of[2], block.count);
+                loopOf<double>(std::multiplies())(out, block.of[1], block.count);
+            }
+            for (std::int64_t i = 0; sign != 1 && i < block.count; ++i)
+                out[i] *= sign;
+            for (std::int64_t start = 0; work.sumCount > 0 && start < block.count; start += work.row)
+                loopOf<double>(std::plus())(block.sums, out + start, work.row);
+        });
+        if (work.sumCount > 0)
+            call.fill(port, results.sums);
+        else if (whole)
+            call.fill(port, results.tensors[0]);
+        else
+            call.fill(port, summedTo(results.tensors[0].toDoubles(), operands.shape, operand.shape()));
     };
     give("x_grad", operands.x, binary.byX, 1);
     give("y_grad", operands.y, binary.byY, binary.ySign);
@@ -254,10 +268,15 @@ Result<void> affine(Call& call, double factor, double shift, bool shiftsLast) {
         call.fill("out", std::move(out));
         return {};
     }
-    Reals out = x.toDoubles();
-    for (double& element : out)
-        element = shiftsLast ? factor * element + shift : factor * (element + shift);
-    call.fill("out", std::move(out));
+    fillInBlocks(call, "out", {x}, [=](const ElementBlock& block) {
+        // Adding -0.0 changes no number, not even a zero's sign.
+        const double before = shiftsLast ? -0.0 : shift;
+        const double after = shiftsLast ? shift : -0.0;
+        double* out = block.of[0];
+#pragma omp simd
+        for (std::int64_t i = 0; i < block.count; ++i)
+            out[i] = factor * (out[i] + before) + after;
+    });
     return {};
 }
 
@@ -310,10 +329,19 @@ Result<void> addAll(Call& call) {
     call.flops = static_cast<double>(call.result("out").count()) * static_cast<double>(terms.size() - 1);
     if (!call.computes() || !std::ranges::all_of(dense, &Tensor::known))
         return {};
-    Reals total = dense[0].toDoubles();
-    for (const Tensor& term : std::span(dense).subspan(1))
-        loopOf<double>([](double x, double y) { return x + y; })(total, term.toDoubles());
-    call.fill("out", std::move(total));
+    // A block has room for only so many operands, so longer sums go on from a total in double.
+    const std::size_t most = ElementBlock().of.size();
+    while (dense.size() > 1) {
+        const auto taken = static_cast<std::ptrdiff_t>(std::min(most, dense.size()));
+        const DType dtype = dense.size() > most ? DType::Float64 : call.result("out").dtype();
+        const Blockwise work{{dense.begin(), dense.begin() + taken}, dense[0].count(), {dtype}};
+        dense.erase(dense.begin() + 1, dense.begin() + taken);
+        dense[0] = runInBlocks(work, [&](const ElementBlock& block) {
+                       for (std::ptrdiff_t term = 1; term < taken; ++term)
+                           loopOf<double>(std::plus())(block.of[0], block.of[term], block.count);
+                   }).tensors[0];
+    }
+    call.fill("out", dense[0]);
     return {};
 }
 

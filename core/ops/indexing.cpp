@@ -1,5 +1,7 @@
 #include "ops/indexing.h"
 
+#include "tensor/speed.h"
+
 #include <algorithm>
 
 namespace shardscope::ops {
@@ -118,12 +120,15 @@ Tensor readView(const Tensor& tensor, const View& view) {
     if (runs.length == tensor.count() && runs.total == runs.length && runs.stride == 1)
         return tensor.reshaped(view.shape).withLod({});
     return tensor.visit([&]<typename T>(const std::vector<T>& elements) {
-        std::vector<T> out(runs.total);
+        std::vector<T> out = freshElements<T>(runs.total);
         for (std::int64_t done = 0; done < runs.total; done += runs.length, runs.advance()) {
             const T* from = elements.data() + runs.start;
             T* to = out.data() + done;
-            for (std::int64_t i = 0, length = runs.length, stride = runs.stride; i < length; ++i)
-                to[i] = from[i * stride];
+            if (runs.stride == 1)
+                std::copy_n(from, runs.length, to);
+            else
+                for (std::int64_t i = 0, length = runs.length, stride = runs.stride; i < length; ++i)
+                    to[i] = from[i * stride];
         }
         return Tensor::of(tensor.dtype(), view.shape, std::move(out));
     });

@@ -1,5 +1,6 @@
 // Losses and the AUC metric.
 
+#include "ops/blocks.h"
 #include "ops/softmax.h"
 
 #include <algorithm>
@@ -59,6 +60,45 @@ std::int64_t classAxis(Call& call) {
     return attributeNamed(call.definition, "axis") != nullptr ? call.integer("axis") : -1;
 }
 
+/// Hard labels along the last axis, as language models have them, go by blocks.
+void hardCrossEntropy(Call& call, const Classes& classes) {
+    const Tensor& x = call.input("input");
+    const std::int64_t length = classes.parts.length;
+    Reals loss(classes.labels.size(), 0.0);
+    const BlockResults results = runInBlocks({{x}, x.count(), {x.dtype()}, length}, [&](const ElementBlock& block) {
+        for (std::int64_t start = 0; start < block.count; start += length) {
+            const std::int64_t line = (block.first + start) / length;
+            const std::int64_t label = classes.labels[line];
+            const double logit = block.of[0][start + std::max<std::int64_t>(label, 0)];
+            const double logTotal = softmaxOfLine(block.of[0] + start, length);
+            loss[line] = label < 0 ? 0 : std::min(logTotal - logit, 1e20);
+        }
+    });
+    call.fill("softmax", results.tensors[0]);
+    call.fill("loss", std::move(loss));
+}
+
+void hardCrossEntropyGradient(Call& call, const Classes& classes, const Tensor& probabilities) {
+    const std::int64_t length = classes.parts.length;
+    const Reals incoming = call.elements("loss_grad");
+    const auto kernel = [&](const ElementBlock& block) {
+        for (std::int64_t start = 0; start < block.count; start += length) {
+            const std::int64_t line = (block.first + start) / length;
+            const double factor = incoming[line];
+            double* out = block.of[0] + start;
+            if (classes.labels[line] < 0) {
+                std::fill_n(out, length, 0.0);
+                continue;
+            }
+#pragma omp simd
+            for (std::int64_t i = 0; i < length; ++i)
+                out[i] *= factor;
+            out[classes.labels[line]] -= factor;
+        }
+    };
+    fillInBlocks(call, "input_grad", {probabilities}, kernel, length);
+}
+
 Result<void> crossEntropy(Call& call) {
     const Tensor& x = call.input("input");
     const Classes classes = SS_TRY(classesOf(call, x.shape(), classAxis(call)));
@@ -71,6 +111,10 @@ Result<void> crossEntropy(Call& call) {
     if (!call.computes())
         return {};
     const bool fromLogits = appliesSoftmax(call);
+    if (fromLogits && !classes.soft && classes.parts.inner == 1) {
+        hardCrossEntropy(call, classes);
+        return {};
+    }
     Reals elements = fromLogits ? logSoftmax(x.toDoubles(), classes.parts) : x.toDoubles();
     Reals loss(elementCount(classes.loss), 0.0);
     Reals matched(loss.size(), 0.0);
@@ -94,10 +138,14 @@ Result<void> crossEntropyGradient(Call& call) {
     call.declareLike("input_grad", probabilities);
     if (!call.computes())
         return {};
+    const bool fromLogits = appliesSoftmax(call);
+    if (fromLogits && !classes.soft && classes.parts.inner == 1) {
+        hardCrossEntropyGradient(call, classes, probabilities);
+        return {};
+    }
     const Reals p = probabilities.toDoubles();
     const Reals incoming = call.elements("loss_grad");
     Reals out(p.size(), 0.0);
-    const bool fromLogits = appliesSoftmax(call);
     // Paddle takes soft labels to sum to 1.
     if (fromLogits)
         forEachLine(classes.parts, [&](std::int64_t first, std::int64_t line) {

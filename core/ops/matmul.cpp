@@ -2,6 +2,7 @@
 
 #include "ops/gemm.h"
 #include "ops/indexing.h"
+#include "tensor/speed.h"
 
 #include <numeric>
 
@@ -18,6 +19,9 @@ struct Product {
     /// As the op gives it.
     Shape result;
 };
+
+/// Fewer multiplications than this are not worth waking a thread for.
+constexpr std::int64_t kLeastSharedWork = 1 << 20;
 
 Shape batchOf(const Tensor& tensor) {
     return {tensor.shape().begin(), tensor.shape().end() - 2};
@@ -49,11 +53,17 @@ Tensor multiply(const Tensor& a, bool transposeA, const Tensor& b, bool transpos
     const DType dtype = a.dtype() == DType::Float16 || a.dtype() == DType::BFloat16 ? DType::Float32 : a.dtype();
     const Tensor right = b.cast(a.dtype());
     return a.visit([&]<typename T>(const std::vector<T>& left) {
-        std::vector<T> out(elementCount(into));
-        for (std::size_t i = 0; i < ofOut.size(); ++i)
-            addProduct(sizes, left.data() + ofA[i] * sizes.rows * sizes.depth,
-                       right.elements<T>().data() + ofB[i] * sizes.depth * sizes.columns,
-                       out.data() + ofOut[i] * sizes.rows * sizes.columns);
+        std::vector<T> out = freshElements<T>(elementCount(into));
+        // Products that are summed into one matrix must take turns.
+        const std::int64_t work = std::max<std::int64_t>(sizes.rows * sizes.depth * sizes.columns, 1);
+        const bool summed = std::ssize(ofOut) * sizes.rows * sizes.columns > std::ssize(out);
+        const std::int64_t each = summed ? std::ssize(ofOut) : kLeastSharedWork / work + 1;
+        inParallel((std::ssize(ofOut) + each - 1) / each, [&](std::int64_t share) {
+            for (std::int64_t i = share * each; i < std::min((share + 1) * each, std::ssize(ofOut)); ++i)
+                addProduct(sizes, left.data() + ofA[i] * sizes.rows * sizes.depth,
+                           right.elements<T>().data() + ofB[i] * sizes.depth * sizes.columns,
+                           out.data() + ofOut[i] * sizes.rows * sizes.columns);
+        });
         if constexpr (std::is_floating_point_v<T>)
             if (factor != 1)
                 for (T& element : out)

@@ -1,5 +1,6 @@
 // Softmax and the normalizing layers.
 
+#include "ops/blocks.h"
 #include "ops/softmax.h"
 
 #include <algorithm>
@@ -7,6 +8,23 @@
 #include <limits>
 
 namespace shardscope::ops {
+
+double softmaxOfLine(double* line, std::int64_t length) {
+    double largest = -std::numeric_limits<double>::infinity();
+#pragma omp simd reduction(max : largest)
+    for (std::int64_t i = 0; i < length; ++i)
+        largest = line[i] > largest ? line[i] : largest;
+#pragma omp simd
+    for (std::int64_t i = 0; i < length; ++i)
+        line[i] -= largest;
+    exponentials(line, length);
+    const double total = sumOfProducts(line, nullptr, length);
+    const double share = 1 / total;
+#pragma omp simd
+    for (std::int64_t i = 0; i < length; ++i)
+        line[i] *= share;
+    return largest + std::log(total);
+}
 
 Reals logSoftmax(Reals elements, const AroundAxis& parts) {
     const std::int64_t end = parts.length * parts.inner;
@@ -33,6 +51,14 @@ Result<void> softmax(Call& call) {
     call.declareLike("out", x);
     if (!call.computes())
         return {};
+    if (call.definition.name == "softmax" && parts.inner == 1) {
+        const auto kernel = [&](const ElementBlock& block) {
+            for (std::int64_t start = 0; start < block.count; start += parts.length)
+                softmaxOfLine(block.of[0] + start, parts.length);
+        };
+        fillInBlocks(call, "out", {x}, kernel, parts.length);
+        return {};
+    }
     Reals out = logSoftmax(x.toDoubles(), parts);
     if (call.definition.name == "softmax")
         for (double& element : out)
@@ -49,17 +75,20 @@ Result<void> softmaxGradient(Call& call) {
     if (!call.computes())
         return {};
     const bool logarithmic = call.definition.name == "log_softmax_grad";
-    const Reals y = result.toDoubles();
-    Reals out = call.elements("out_grad");
-    forEachLine(parts, [&](std::int64_t first, std::int64_t) {
-        const std::int64_t end = first + parts.length * parts.inner;
-        double total = 0;
-        for (std::int64_t i = first; i < end; i += parts.inner)
-            total += logarithmic ? out[i] : out[i] * y[i];
-        for (std::int64_t i = first; i < end; i += parts.inner)
-            out[i] = logarithmic ? out[i] - std::exp(y[i]) * total : (out[i] - total) * y[i];
-    });
-    call.fill("x_grad", std::move(out));
+    const std::int64_t slab = parts.length * parts.inner;
+    const auto kernel = [&](const ElementBlock& block) {
+        double* out = block.of[0];
+        const double* y = block.of[1];
+        forEachLine(AroundAxis({block.count / slab, parts.length, parts.inner}, 1),
+                    [&](std::int64_t first, std::int64_t) {
+                        double total = 0;
+                        for (std::int64_t i = first; i < first + slab; i += parts.inner)
+                            total += logarithmic ? out[i] : out[i] * y[i];
+                        for (std::int64_t i = first; i < first + slab; i += parts.inner)
+                            out[i] = logarithmic ? out[i] - std::exp(y[i]) * total : (out[i] - total) * y[i];
+                    });
+    };
+    fillInBlocks(call, "x_grad", {call.input("out_grad"), result}, kernel, slab);
     return {};
 }
 
@@ -163,6 +192,47 @@ Result<void> checkNorm(Call& call, std::int64_t channels) {
     return {};
 }
 
+/// Standardizes a row in place, and gives its mean and variance.
+std::pair<double, double> standardizeRow(double* x, std::int64_t width, double epsilon) {
+    const double mean = sumOfProducts(x, nullptr, width) / static_cast<double>(width);
+#pragma omp simd
+    for (std::int64_t i = 0; i < width; ++i)
+        x[i] -= mean;
+    const double variance = sumOfProducts(x, x, width) / static_cast<double>(width);
+    const double inverse = 1 / std::sqrt(variance + epsilon);
+#pragma omp simd
+    for (std::int64_t i = 0; i < width; ++i)
+        x[i] *= inverse;
+    return {mean, variance};
+}
+
+void layerNormGradient(Call& call, std::int64_t width, double epsilon) {
+    const Tensor& x = call.input("x");
+    const Reals scale = elementsOr(call, "scale", width, 1);
+    const Blockwise work{{call.input("out_grad"), x}, x.count(), {x.dtype()}, width, 2 * width};
+    const BlockResults results = runInBlocks(work, [&](const ElementBlock& block) {
+        for (std::int64_t start = 0; start < block.count; start += width) {
+            double* gradient = block.of[0] + start;
+            double* standard = block.of[1] + start;
+            const double inverse = 1 / std::sqrt(standardizeRow(standard, width, epsilon).second + epsilon);
+#pragma omp simd
+            for (std::int64_t i = 0; i < width; ++i) {
+                block.sums[i] += gradient[i] * standard[i];
+                block.sums[width + i] += gradient[i];
+                gradient[i] *= scale[i];
+            }
+            const double mean = sumOfProducts(gradient, nullptr, width) / static_cast<double>(width);
+            const double weighted = sumOfProducts(gradient, standard, width) / static_cast<double>(width);
+#pragma omp simd
+            for (std::int64_t i = 0; i < width; ++i)
+                gradient[i] = inverse * (gradient[i] - mean - standard[i] * weighted);
+        }
+    });
+    call.fill("x_grad", results.tensors[0]);
+    call.fill("scale_grad", Reals(results.sums.begin(), results.sums.begin() + width));
+    call.fill("bias_grad", Reals(results.sums.begin() + width, results.sums.end()));
+}
+
 /// The gradient works out the moments again, and so needs no more than `x`.
 Result<void> layerNorm(Call& call) {
     const Tensor& x = call.input("x");
@@ -177,12 +247,24 @@ Result<void> layerNorm(Call& call) {
     call.declare("variance", statisticsType(x.dtype()), statistics);
     if (!call.computes())
         return {};
-    const AroundAxis groups({rows, width}, 0);
-    Reals elements = x.toDoubles();
-    const Moments moments = momentsOf(elements, groups);
-    const Reals inverse = inverseDeviations(moments.variance, epsilon);
-    standardize(elements, groups, moments.mean, inverse);
-    finishNorm(call, std::move(elements), groups, AroundAxis({rows, width}, 1), inverse, true);
+    if (call.definition.forward != nullptr) {
+        layerNormGradient(call, width, epsilon);
+        return {};
+    }
+    const Reals scale = elementsOr(call, "scale", width, 1);
+    const Reals bias = elementsOr(call, "bias", width, 0);
+    Moments moments{Reals(rows), Reals(rows)};
+    const BlockResults results = runInBlocks({{x}, x.count(), {x.dtype()}, width}, [&](const ElementBlock& block) {
+        for (std::int64_t start = 0; start < block.count; start += width) {
+            const std::int64_t row = (block.first + start) / width;
+            double* out = block.of[0] + start;
+            std::tie(moments.mean[row], moments.variance[row]) = standardizeRow(out, width, epsilon);
+#pragma omp simd
+            for (std::int64_t i = 0; i < width; ++i)
+                out[i] = out[i] * scale[i] + bias[i];
+        }
+    });
+    call.fill("out", results.tensors[0]);
     call.fill("mean", moments.mean);
     call.fill("variance", moments.variance);
     return {};

@@ -1,6 +1,8 @@
 // Optimizers, and the loss scaling of mixed precision.
 
+#include "ops/blocks.h"
 #include "ops/indexing.h"
+#include "tensor/speed.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,8 +13,8 @@ namespace {
 
 /// A step of any optimizer, with the parameter in its master precision and the gradient dense.
 struct Update {
-    Reals parameter;
-    Reals gradient;
+    Tensor parameter;
+    Tensor gradient;
     double rate = 0;
 };
 
@@ -56,23 +58,35 @@ Result<std::optional<Update>> beginUpdate(Call& call, std::initializer_list<std:
     const Tensor gradient = densified(sparse);
     if (!gradient.known())
         return std::nullopt;
-    return Update{call.elements(usesMaster(call) ? "master_param" : "param"), gradient.toDoubles(),
-                  call.input("learning_rate").at(0)};
+    return Update{call.input(usesMaster(call) ? "master_param" : "param"), gradient, call.input("learning_rate").at(0)};
 }
 
-void finishUpdate(Call& call, Update& update) {
+/// The kernel gets the parameter, the gradient and then `state`, and updates all but the gradient.
+void applyUpdate(Call& call, const Update& update, const std::vector<std::string>& state,
+                 const std::function<void(const ElementBlock&)>& kernel) {
+    Blockwise work{
+        {update.parameter, update.gradient}, update.parameter.count(), {update.parameter.dtype(), DType::Unknown}};
+    for (const std::string& port : state) {
+        work.operands.push_back(call.input(port));
+        work.results.push_back(call.input(port).dtype());
+    }
+    const std::vector<Tensor> results = runInBlocks(work, kernel).tensors;
     if (usesMaster(call))
-        call.fill("master_param_out", update.parameter);
-    call.fill("param_out", std::move(update.parameter));
+        call.fill("master_param_out", results[0]);
+    call.fill("param_out", results[0]);
+    for (std::size_t i = 0; i < state.size(); ++i)
+        call.fill(state[i] + "_out", results[2 + i]);
 }
 
 Result<void> sgd(Call& call) {
     auto update = SS_TRY(beginUpdate(call, {}));
     if (!update)
         return {};
-    for (std::size_t i = 0; i < update->parameter.size(); ++i)
-        update->parameter[i] -= update->rate * update->gradient[i];
-    finishUpdate(call, *update);
+    applyUpdate(call, *update, {}, [rate = update->rate](const ElementBlock& block) {
+#pragma omp simd
+        for (std::int64_t i = 0; i < block.count; ++i)
+            block.of[0][i] -= rate * block.of[1][i];
+    });
     return {};
 }
 
@@ -84,14 +98,15 @@ Result<void> momentum(Call& call) {
     const double rescale = held(call, "rescale_grad");
     const double decay = call.text("regularization_method") == "l2_decay" ? held(call, "regularization_coeff") : 0;
     const bool nesterov = call.flag("use_nesterov");
-    Reals velocity = call.elements("velocity");
-    for (std::size_t i = 0; i < velocity.size(); ++i) {
-        const double gradient = rescale * update->gradient[i] + decay * update->parameter[i];
-        velocity[i] = mu * velocity[i] + gradient;
-        update->parameter[i] -= update->rate * (nesterov ? gradient + mu * velocity[i] : velocity[i]);
-    }
-    call.fill("velocity_out", std::move(velocity));
-    finishUpdate(call, *update);
+    applyUpdate(call, *update, {"velocity"}, [&](const ElementBlock& block) {
+        double* parameter = block.of[0];
+        double* velocity = block.of[2];
+        for (std::int64_t i = 0; i < block.count; ++i) {
+            const double gradient = rescale * block.of[1][i] + decay * parameter[i];
+            velocity[i] = mu * velocity[i] + gradient;
+            parameter[i] -= update->rate * (nesterov ? gradient + mu * velocity[i] : velocity[i]);
+        }
+    });
     return {};
 }
 
@@ -129,29 +144,35 @@ Result<void> adam(Call& call) {
     const double root = std::sqrt(1 - power2);
     const double step = rate * root / (1 - power1);
     const std::vector<bool> moves = elementsToMove(call);
-    Reals first = call.elements("moment1");
-    Reals second = call.elements("moment2");
-    Reals largest = amsgrad ? call.elements("moment2_max") : Reals();
-    double* parameter = update->parameter.data();
-    const double* gradient = update->gradient.data();
-    const bool lazy = !moves.empty();
-    for (std::size_t i = 0; i < first.size(); ++i) {
-        if (lazy && !moves[i])
-            continue;
-        const double m = first[i] = beta1 * first[i] + (1 - beta1) * gradient[i];
-        double v = second[i] = beta2 * second[i] + (1 - beta2) * gradient[i] * gradient[i];
-        if (amsgrad)
-            v = largest[i] = std::max(largest[i], v);
-        parameter[i] = shrink * parameter[i] - step * m / (std::sqrt(v) + epsilon * root);
-    }
-    call.fill("moment1_out", std::move(first));
-    call.fill("moment2_out", std::move(second));
+    std::vector<std::string> state{"moment1", "moment2"};
     if (amsgrad)
-        call.fill("moment2_max_out", std::move(largest));
+        state.emplace_back("moment2_max");
+    applyUpdate(call, *update, state, [&](const ElementBlock& block) {
+        double* parameter = block.of[0];
+        const double* gradient = block.of[1];
+        double* first = block.of[2];
+        double* second = block.of[3];
+        double* largest = block.of[4];
+        const auto move = [=](std::int64_t i, bool keepsLargest) {
+            const double m = first[i] = beta1 * first[i] + (1 - beta1) * gradient[i];
+            double v = second[i] = beta2 * second[i] + (1 - beta2) * gradient[i] * gradient[i];
+            if (keepsLargest)
+                v = largest[i] = std::max(largest[i], v);
+            parameter[i] = shrink * parameter[i] - step * m / (std::sqrt(v) + epsilon * root);
+        };
+        if (moves.empty() && !amsgrad)
+            return vectorized([move, count = block.count] {
+#pragma omp simd
+                for (std::int64_t i = 0; i < count; ++i)
+                    move(i, false);
+            });
+        for (std::int64_t i = 0; i < block.count; ++i)
+            if (moves.empty() || moves[block.first + i])
+                move(i, amsgrad);
+    });
     const bool shared = call.flag("use_global_beta_pow");
     call.fill("beta1_pow_out", Reals{shared ? power1 : power1 * beta1});
     call.fill("beta2_pow_out", Reals{shared ? power2 : power2 * beta2});
-    finishUpdate(call, *update);
     return {};
 }
 
@@ -160,13 +181,14 @@ Result<void> adagrad(Call& call) {
     if (!update)
         return {};
     const double epsilon = held(call, "epsilon");
-    Reals moment = call.elements("moment");
-    for (std::size_t i = 0; i < moment.size(); ++i) {
-        moment[i] += update->gradient[i] * update->gradient[i];
-        update->parameter[i] -= update->rate * update->gradient[i] / (std::sqrt(moment[i]) + epsilon);
-    }
-    call.fill("moment_out", std::move(moment));
-    finishUpdate(call, *update);
+    applyUpdate(call, *update, {"moment"}, [&](const ElementBlock& block) {
+        const double* gradient = block.of[1];
+        double* moment = block.of[2];
+        for (std::int64_t i = 0; i < block.count; ++i) {
+            moment[i] += gradient[i] * gradient[i];
+            block.of[0][i] -= update->rate * gradient[i] / (std::sqrt(moment[i]) + epsilon);
+        }
+    });
     return {};
 }
 

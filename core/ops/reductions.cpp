@@ -1,5 +1,6 @@
 // Ops that fold axes: sums, extremes and norms.
 
+#include "ops/blocks.h"
 #include "ops/indexing.h"
 
 #include <algorithm>
@@ -100,7 +101,12 @@ Result<void> reduce(Call& call, Fold fold) {
         call.fill("out", foldRows(fold, rows.toIntegers(), count, folding.length));
         return {};
     }
-    Reals out = foldRows(fold, rows.toDoubles(), count, folding.length);
+    const auto addBlock = [&](const ElementBlock& block) {
+        *block.sums += sumOfProducts(block.of[0], fold == Fold::SumOfSquares ? block.of[0] : nullptr, block.count);
+    };
+    const bool oneSum = count == 1 && (fold == Fold::Sum || fold == Fold::Mean || fold == Fold::SumOfSquares);
+    Reals out = oneSum ? runInBlocks({.operands = {x}, .count = x.count(), .sumCount = 1}, addBlock).sums
+                       : foldRows(fold, rows.toDoubles(), count, folding.length);
     if (fold == Fold::Mean)
         for (double& element : out)
             element /= static_cast<double>(folding.length);

@@ -13,6 +13,9 @@ void forEachLine(const AroundAxis& parts, Function function) {
             function(outer * parts.length * parts.inner + inner, outer * parts.inner + inner);
 }
 
+/// Turns one contiguous line into its softmax, and gives the logarithm of the sum of its exponentials.
+double softmaxOfLine(double* line, std::int64_t length);
+
 /// The logarithm of the softmax along the axis.
 Reals logSoftmax(Reals elements, const AroundAxis& parts);
 

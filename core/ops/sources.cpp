@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "ops/blocks.h"
 #include "ops/indexing.h"
 
 #include <algorithm>
@@ -163,10 +164,10 @@ Result<void> random(Call& call, DType otherwise, Draw draw) {
     if (!call.computes())
         return {};
     const Draws draws = drawsFor(call);
-    Reals out(draws.indices.size());
-    for (std::size_t i = 0; i < out.size(); ++i)
-        out[i] = draw(draws.key, draws.indices[i]);
-    call.fill("out", std::move(out));
+    fillInBlocks(call, "out", {}, [&](const ElementBlock& block) {
+        for (std::int64_t i = 0; i < block.count; ++i)
+            block.of[0][i] = draw(draws.key, draws.indices[block.first + i]);
+    });
     return {};
 }
 

@@ -1,5 +1,7 @@
 #include "tensor/pieces.h"
 
+#include "tensor/speed.h"
+
 #include <algorithm>
 
 namespace shardscope {
@@ -39,6 +41,7 @@ void combine(std::vector<T>& total, std::span<const T> term, ReduceOp op) {
     // Integers wrap, as on a device.
     using Wide = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
     const auto apply = [&](auto function) {
+#pragma omp simd
         for (std::size_t i = 0; i < total.size(); ++i)
             total[i] = static_cast<T>(function(total[i], term[i]));
     };
@@ -61,7 +64,7 @@ Tensor slice(const Tensor& tensor, const Region& region) {
     if (!tensor.known())
         return Tensor::shapeOnly(tensor.dtype(), std::move(shape));
     return tensor.visit([&]<typename T>(const std::vector<T>& elements) {
-        std::vector<T> out(elementCount(shape));
+        std::vector<T> out = freshElements<T>(elementCount(shape));
         forEachRun(tensor.shape(), region, [&](std::int64_t from, std::int64_t to, std::int64_t length) {
             std::copy_n(elements.data() + from, length, out.data() + to);
         });
@@ -108,7 +111,7 @@ Tensor paste(DType dtype, const Shape& shape, std::span<const Piece> pieces) {
     if (pieces.size() == 1 && first.shape() == shape)
         return first;
     return first.visit([&]<typename T>(const std::vector<T>&) {
-        std::vector<T> out(elementCount(shape));
+        std::vector<T> out = freshElements<T>(elementCount(shape));
         for (const Piece& piece : pieces) {
             const Tensor source = piece.tensor.cast(dtype);
             const T* elements = source.elements<T>().data();
@@ -126,7 +129,8 @@ Tensor reduce(std::span<const Tensor> tensors, ReduceOp op) {
         return first.withoutElements();
     return first.visit([&]<typename T>(const std::vector<T>& elements) {
         const bool roundsEachTime = sizeOf(first.dtype()) == 2;
-        std::vector<T> total = elements;
+        std::vector<T> total = freshElements<T>(std::ssize(elements));
+        std::ranges::copy(elements, total.begin());
         for (const Tensor& term : tensors.subspan(1)) {
             combine(total, term.elements<T>(), op);
             if (roundsEachTime) {

@@ -20,91 +20,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import paddle
-from paddle import nn
 from paddle.distributed.auto_parallel.static.dist_context import DistributedContext
 from paddle.distributed.auto_parallel.static.parallelizer_v2 import Parallelizer
 from paddle.distributed.auto_parallel.static.planner_v2 import Planner
 from paddle.distributed.fleet import auto
-from paddle.nn import functional
+from paddle_gpt import Gpt, optimizer, write_job
 
-HIDDEN, HEADS, LENGTH, VOCABULARY = 1024, 16, 128, 8192
 MICRO_BATCH, MICRO_BATCHES = 8, 8
-
-
-class Gpt:
-    """Builds one micro-batch of the model in the default programs, and notes its annotations as a scenario."""
-
-    def __init__(self, layers: int, dp: int, mp: int, pp: int) -> None:
-        ranks = np.arange(pp * dp * mp).reshape(pp, dp, mp).tolist()
-        self.meshes = [auto.ProcessMesh(stage, dim_names=["dp", "mp"]) for stage in ranks]
-        self.scenario: dict[str, Any] = {
-            "program": "main.pdmodel",
-            "startup": "startup.pdmodel",
-            "pipeline": {"schedule": "1F1B", "micro_batches": MICRO_BATCHES},
-            "meshes": {f"stage{i}": {"ranks": stage, "axes": ["dp", "mp"]} for i, stage in enumerate(ranks)},
-            "shard": {},
-            "place": [],
-        }
-        rows = MICRO_BATCH * dp
-        tokens = self.shard(paddle.static.data("tokens", [rows, LENGTH], "int64"), 0, "dp", None)
-        labels = self.shard(paddle.static.data("labels", [rows, LENGTH, 1], "int64"), pp - 1, "dp", None, None)
-        self.feeds = [tokens, labels]
-        self.scenario["assume"] = {
-            "shapes": {feed.name: [rows * MICRO_BATCHES, *feed.shape[1:]] for feed in self.feeds}
-        }
-        words = nn.Embedding(VOCABULARY, HIDDEN)
-        self.shard(words.weight, 0, "mp", None)
-        x = words(tokens)
-        for layer in range(layers):
-            stage = layer * pp // layers
-            x = self.shard(self.placed(self.decoder, stage, x, stage), stage, "dp", None, None)
-        logits = self.linear(nn.LayerNorm(HIDDEN)(x), VOCABULARY, pp - 1, None, None)
-        self.loss = paddle.mean(functional.softmax_with_cross_entropy(logits, labels))
-
-    def shard(self, tensor: Any, stage: int, *spec: str | None) -> Any:
-        self.scenario["shard"][tensor.name] = {"mesh": f"stage{stage}", "spec": list(spec)}
-        return auto.shard_tensor(tensor, self.meshes[stage], list(spec))
-
-    def placed(self, function: Any, stage: int, *arguments: Any) -> Any:
-        ops = paddle.static.default_main_program().global_block().ops
-        first = len(ops)
-        result = auto.shard_op(function, self.meshes[stage])(*arguments)
-        self.scenario["place"].append({"block": 0, "ops": list(range(first, len(ops))), "mesh": f"stage{stage}"})
-        return result
-
-    def linear(self, x: Any, width: int, stage: int, *spec: str | None) -> Any:
-        layer = nn.Linear(x.shape[-1], width)
-        self.shard(layer.weight, stage, *spec)
-        return layer(x)
-
-    def decoder(self, x: Any, stage: int) -> Any:
-        qkv = self.linear(nn.LayerNorm(HIDDEN)(x), 3 * HIDDEN, stage, None, "mp")
-        qkv = paddle.transpose(paddle.reshape(qkv, [0, 0, HEADS, 3 * HIDDEN // HEADS]), [0, 2, 1, 3])
-        query, key, value = paddle.split(qkv, 3, axis=-1)
-        scores = paddle.matmul(paddle.scale(query, (HIDDEN // HEADS) ** -0.5), key, transpose_y=True)
-        mixed = paddle.transpose(paddle.matmul(functional.softmax(scores), value), [0, 2, 1, 3])
-        x = x + self.linear(paddle.reshape(mixed, [0, 0, HIDDEN]), HIDDEN, stage, "mp", None)
-        wide = functional.gelu(self.linear(nn.LayerNorm(HIDDEN)(x), 4 * HIDDEN, stage, None, "mp"))
-        return x + self.linear(wide, HIDDEN, stage, "mp", None)
-
-
-def optimizer() -> Any:
-    return paddle.optimizer.AdamW(1e-4, grad_clip=nn.ClipGradByGlobalNorm(1.0))
-
-
-def write_job(model: Gpt, folder: Path) -> None:
-    """Writes the one-device training program. A child does it, since `minimize` changes the programs."""
-    child = os.fork()
-    if child == 0:
-        optimizer().minimize(model.loss)
-        (folder / "main.pdmodel").write_bytes(paddle.static.default_main_program().desc.serialize_to_string())
-        (folder / "startup.pdmodel").write_bytes(paddle.static.default_startup_program().desc.serialize_to_string())
-        os._exit(0)
-    if os.waitpid(child, 0)[1] != 0:
-        sys.exit("Paddle could not build the one-device program")
-    (folder / "scenario.yaml").write_text(json.dumps(model.scenario))
 
 
 def plan_with_paddle(model: Gpt, world: int) -> tuple[float, int]:
@@ -145,7 +68,8 @@ def main() -> int:
 
     paddle.enable_static()
     logging.disable(logging.INFO)
-    model = Gpt(options.layers, options.dp, options.mp, options.pp)
+    sizes = {"width": 1024, "rows": MICRO_BATCH * options.dp, "micro_batches": MICRO_BATCHES}
+    model = Gpt(options.layers, options.dp, options.mp, options.pp, **sizes)
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
