@@ -20,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 OURS = f"^{re.escape(str(ROOT))}/(app|core|ui|tests)/"
 MOST_FILES = 24
+JOINED_SOURCE = re.compile(r'^#include "(.*)"$', re.MULTILINE)
 COMPILE_ERROR = re.compile(r"^(\S[^:\n]*):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)
 
 
@@ -55,8 +56,10 @@ def main(build: str, *folders: str) -> int:
     wanted = tuple(str(Path(folder).resolve()) for folder in folders) or ("",)
     by_folder: dict[tuple[Path, tuple[str, ...]], list[str]] = defaultdict(list)
     for entry in json.loads((Path(build) / "compile_commands.json").read_text()):
-        if re.match(OURS, entry["file"]) and entry["file"].startswith(wanted):
-            by_folder[Path(entry["file"]).parent, flags_of(entry["command"])].append(entry["file"])
+        source = entry["file"]
+        for file in JOINED_SOURCE.findall(Path(source).read_text()) if "/Unity/" in source else [source]:
+            if re.match(OURS, file) and file.startswith(wanted):
+                by_folder[Path(file).parent, flags_of(entry["command"])].append(file)
     units = [
         (sorted(files)[first : first + MOST_FILES], flags)
         for (_, flags), files in sorted(by_folder.items())

@@ -1,5 +1,6 @@
 shardscope_sources(sources "${CMAKE_CURRENT_SOURCE_DIR}")
 add_library(shardscope_core STATIC ${sources})
+shardscope_join_sources(shardscope_core ${sources})
 
 # io/proto/x.proto is included as "x.pb.h".
 file(GLOB protos CONFIGURE_DEPENDS io/proto/*.proto)

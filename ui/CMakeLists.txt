@@ -1,5 +1,6 @@
 shardscope_sources(sources "${CMAKE_CURRENT_SOURCE_DIR}")
 add_library(shardscope_ui STATIC ${sources})
+shardscope_join_sources(shardscope_ui ${sources})
 shardscope_use_moc(shardscope_ui)
 target_include_directories(shardscope_ui PUBLIC "${CMAKE_SOURCE_DIR}")
 target_link_libraries(shardscope_ui PUBLIC shardscope_core Qt6::Widgets Qt6::Svg Qt6::Concurrent)
