@@ -26,7 +26,7 @@ public:
     WorkGraph build(std::span<const Window> windows) {
         for (ProcessId process = 0; process < std::ssize(windows); ++process)
             if (!addNodes(process, windows[process]))
-                return {};
+                return {.tooLong = true};
         if (m_nodes.empty())
             return {};
         m_graph.start = kNever;
@@ -241,7 +241,7 @@ std::vector<WorkGraph> stepGraphs(const Recording& recording) {
     std::vector<WorkGraph> graphs;
     const std::vector<Phase> steps = jobSteps(recording);
     if (steps.empty())
-        if (WorkGraph all = workGraph(recording, 0, kNever); !all.nodes.empty())
+        if (WorkGraph all = workGraph(recording, 0, kNever); !all.nodes.empty() || all.tooLong)
             graphs.push_back(std::move(all));
     std::size_t nodes = 0;
     for (const Phase& step : steps) {
@@ -256,9 +256,9 @@ std::vector<WorkGraph> stepGraphs(const Recording& recording) {
         WorkGraph graph = GraphBuilder(recording, kMostNodes - nodes).build(windows);
         graph.step = step.step;
         nodes += graph.nodes.size();
-        if (!graph.nodes.empty())
+        if (!graph.nodes.empty() || graph.tooLong)
             graphs.push_back(std::move(graph));
-        else if (nodes > kMostNodes / 2)
+        if (!graphs.empty() && graphs.back().tooLong)
             break;
     }
     return graphs;

@@ -42,6 +42,8 @@ struct WorkGraph {
     std::vector<std::uint32_t> order;
     std::vector<std::uint32_t> follows;
     std::vector<Meeting> meetings;
+    /// It is empty because the stretch has too many spans.
+    bool tooLong = false;
 
     std::span<const std::uint32_t> followed(const WorkNode& node) const {
         return std::span(follows).subspan(node.firstFollowed, node.endFollowed - node.firstFollowed);
@@ -50,7 +52,8 @@ struct WorkGraph {
 
 /// Of the work that starts in [from, to). It is empty if that is more than about a million spans.
 WorkGraph workGraph(const Recording& recording, Moment from, Moment to);
-/// One for each step, or one for all if there are no steps. Steps past the first million spans are left out.
+/// One for each step, or one for all if there are no steps. The list ends at the first that is `tooLong`
+/// for what remains of a million spans.
 std::vector<WorkGraph> stepGraphs(const Recording& recording);
 
 } // namespace shardscope

@@ -57,6 +57,7 @@ bool isPipeline(const Recording& recording) {
 /// do not, so there it is a name within the forward, backward or update part.
 Replay::Replay(const Recording& recording)
     : m_steps(stepGraphs(recording)), m_processCount(recording.processes.size()) {
+    m_whole = std::erase_if(m_steps, [](const WorkGraph& step) { return step.tooLong; }) == 0;
     const bool pipeline = isPipeline(recording);
     absl::flat_hash_map<std::string_view, std::uint32_t> names;
     std::vector<std::uint32_t> nameOfSite;

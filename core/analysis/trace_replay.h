@@ -22,6 +22,8 @@ public:
     explicit Replay(const Recording& recording);
 
     const std::vector<WorkGraph>& steps() const { return m_steps; }
+    /// False if the later steps were left out for their size.
+    bool whole() const { return m_whole; }
     std::size_t nodeCount() const { return m_nodeCount; }
     /// The mean step time if the `typical` processes took the job's mean for each type of op, and its median for each
     /// type of transfer and delay. With none typical and delays kept, it is the recorded time.
@@ -38,6 +40,7 @@ private:
     };
 
     std::vector<WorkGraph> m_steps;
+    bool m_whole = true;
     /// By step and node: an index into `m_typical`.
     std::vector<std::vector<std::uint32_t>> m_types;
     std::vector<Typical> m_typical;

@@ -1,6 +1,7 @@
 #include "tensor/speed.h"
 
 #include <sys/mman.h>
+#include <tbb/global_control.h>
 #include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
 
@@ -15,6 +16,8 @@ namespace {
 constexpr int kMostKernelThreads = 256;
 
 std::unique_ptr<tbb::task_arena> arenaOf(int threads) {
+    // Without this, TBB warns of more threads than cores.
+    static const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, kMostKernelThreads);
     const char* asked = std::getenv("SHARDSCOPE_THREADS");
     threads = threads > 0 || asked == nullptr ? threads : std::atoi(asked);
     return std::make_unique<tbb::task_arena>(threads > 0 ? std::min(threads, kMostKernelThreads)

@@ -227,6 +227,8 @@ Result<TraceReport> analyseRecording(const Recording& recording, TraceFacts fact
     const Replay replay(recording);
     if (progress.stopRequested())
         return cancelled();
+    report.replayedSteps = std::ssize(replay.steps());
+    report.replayedAll = replay.whole();
     moveInferredWaits(recording, replay, report);
     report.stragglers = findStragglers(recording, replay);
     for (const WorkGraph& step : replay.steps())
@@ -252,6 +254,11 @@ std::vector<Finding> traceFindings(const Recording& recording, const TraceReport
         if (!missing.empty())
             findings.back().evidence.emplace_back("Only the ranks that left a trace are compared.");
     }
+    if (!report.replayedAll)
+        findings.push_back({.code = "replayed_in_part",
+                            .message = fmt::format("Stragglers, what-if and the critical path rest on {}, since a "
+                                                   "replay holds a million spans. All other figures cover everything.",
+                                                   formatCount(report.replayedSteps, "step"))});
     if (!missing.empty())
         findings.push_back(
             {.severity = Severity::Warning,

@@ -37,6 +37,9 @@ struct TraceReport {
     Stragglers stragglers;
     /// Of each step in turn.
     std::vector<PathLeg> criticalPath;
+    /// How many steps the stragglers, the what-if and the path rest on; a very long trace has more.
+    std::int64_t replayedSteps = 0;
+    bool replayedAll = true;
     /// Absent if no program lay beside the trace.
     std::optional<OpLinks> links;
 

@@ -109,7 +109,7 @@ void traceOf4500Megabytes(benchmark::State& state) {
 }
 
 BENCHMARK(traceOf87Megabytes)->Unit(benchmark::kMillisecond)->Iterations(3);
-BENCHMARK(traceGeneratedMegabytes)->Arg(87)->Arg(870)->Unit(benchmark::kMillisecond)->Iterations(1);
+BENCHMARK(traceGeneratedMegabytes)->Arg(87)->Arg(870)->Unit(benchmark::kMillisecond)->Iterations(3);
 BENCHMARK(traceOf4500Megabytes)->Unit(benchmark::kSecond)->Iterations(1);
 
 } // namespace

@@ -29,6 +29,35 @@ LaneId laneNamed(const Recording& recording, ProcessId process, const std::strin
     throw std::runtime_error("no lane " + name);
 }
 
+/// The rows of all tracks of a process's lanes.
+std::vector<Span> rowsOf(const Recording& recording, ProcessId process) {
+    std::vector<Span> spans;
+    for (const LaneId lane : recording.processes[process].lanes)
+        for (int depth = 0; depth < std::ssize(recording.lanes[lane].tracks); ++depth)
+            for (std::size_t row = 0; row < recording.lanes[lane].tracks[depth].size(); ++row)
+                spans.push_back(rowSpan(recording, lane, depth, row));
+    return spans;
+}
+
+/// As HolisticTraceAnalysis has it: starts rounded up and ends down to whole microseconds.
+Recording inMicroseconds(const Workspace& open) {
+    const auto round = [origin = open.trace->facts.origin](Moment& time, Nanos up) {
+        time = (time + origin + up) / 1000 * 1000 - origin;
+    };
+    Recording recording = *open.recording;
+    for (Lane& lane : recording.lanes)
+        for (Track& track : lane.tracks)
+            for (std::size_t row = 0; row < track.size(); ++row) {
+                round(track.starts[row], 999);
+                round(track.ends[row], 0);
+            }
+    for (Flow& flow : recording.flows) {
+        round(flow.sent, 999);
+        round(flow.arrived, 999);
+    }
+    return recording;
+}
+
 #define VERIFY_WITHIN(figure, expected, margin)                                                                        \
     QVERIFY2(std::abs((figure) - (expected)) <= (margin), qPrintable(QString::number(figure, 'g', 12)))
 
@@ -70,6 +99,8 @@ private slots:
             QCOMPARE(micros(ours.compute), theirs["compute_us"].toDouble());
             VERIFY_WITHIN(100 * micros(ours.overlap) / micros(ours.communication),
                           hta["comm_compute_overlap"]["ranks"][rank]["overlap_percent"].toDouble(), 0.01);
+            QCOMPARE(micros(ours.communication), (std::array{5798, 11336, 3492, 9774, 6587, 6251, 3558, 1746}[rank]));
+            QCOMPARE(micros(ours.overlap), (std::array{261, 280, 275, 324, 37, 40, 269, 166}[rank]));
             QCOMPARE(micros(ours.waiting), hta["not_from_hta"]["peer_wait_us"][rank].toDouble());
         }
         const QJsonArray streams = hta["idle_time"]["streams"].toArray();
@@ -100,10 +131,48 @@ private slots:
         QCOMPARE(micros(figures.span), 13'328'071);
         QCOMPARE(micros(figures.compute), 7'305'597);
         VERIFY_WITHIN(100 * micros(figures.idle) / micros(figures.span), 42.38, 0.01);
-        // The published figure is of rounded times, which adds a microsecond to the average gap.
-        const LaneId stream = laneNamed(*open->recording, 0, "stream 1");
-        VERIFY_WITHIN(micros(open->trace->gaps[stream].hostWait), 417'937,
-                      static_cast<double>(open->recording->lanes[stream].tracks[0].size()));
+        VERIFY_WITHIN(100 * micros(figures.other()) / micros(figures.span), 100 * 373'924.0 / 13'328'347, 0.01);
+        const Recording& recording = *open->recording;
+        QCOMPARE(micros(streamGaps(inMicroseconds(*open))[laneNamed(recording, 0, "stream 1")].hostWait), 417'937);
+        QCOMPARE(recording.lanes[laneNamed(recording, 0, "stream 102")].kind, LaneKind::Compute);
+    }
+
+    void kinetosCountsHold() {
+        const WorkspacePtr fine = openPublic("hta/ns_resolution_trace");
+        const Recording& recording = *fine->recording;
+        const Moment lastStep = recording.processes[0].steps.back().start;
+        const auto launchedBefore = [&](const Flow& flow) {
+            return recording.sites[flow.site].name == "launch" && flow.sent < lastStep;
+        };
+        QCOMPARE(std::ranges::count_if(recording.flows, launchedBefore), 4876);
+        std::set<std::string> annotations;
+        std::int64_t underOptimizer = 0;
+        for (const Span& span : rowsOf(recording, 0)) {
+            const Site& site = recording.sites[span.site];
+            if (site.label != "gpu_user_annotation" || site.name.starts_with("ProfilerStep"))
+                continue;
+            annotations.insert(site.name);
+            if (site.name == "Optimizer.step#SGD.step" && span.start < lastStep)
+                underOptimizer += std::ranges::count_if(recording.flows, [&](const Flow& flow) {
+                    return launchedBefore(flow) && flow.arrived >= span.start && flow.arrived < span.end;
+                });
+        }
+        QCOMPARE(annotations.size(), 3);
+        QCOMPARE(underOptimizer, 27);
+
+        const WorkspacePtr cut = openPublic("hta/trace_filter");
+        const Nanos origin = cut->trace->facts.origin;
+        QCOMPARE(std::ranges::count_if(rowsOf(*cut->recording, 0),
+                                       [&](const Span& span) {
+                                           return span.start + origin >= 1682725898237042'000 &&
+                                                  span.end + origin <= 1682725898240570'000;
+                                       }),
+                 93);
+
+        const WorkspacePtr queued = openPublic("hta/negative_queue_length_values_check");
+        QCOMPARE(
+            std::ranges::count_if(queued->trace->gaps, [](const StreamGaps& gaps) { return gaps.longestQueue > 0; }),
+            6);
     }
 
     void kinetoStatesGroupsAndRanks() {
@@ -131,11 +200,13 @@ private slots:
             double recorded, noDelay, ideal, slowdown, stageSlowdown;
             int stage, replica;
             const char* subject;
+            double replicaSlowdown, lastStageShare;
         };
         for (const Published& set :
-             {Published{"straggler-analysis/ST", 2.21445, 2.17270, 1.84330, 1.17870, 1.23226, 3, 1, "stage 3"},
+             {Published{"straggler-analysis/ST", 2.21445, 2.17270, 1.84330, 1.17870, 1.23226, 3, 1, "stage 3", 1.17787,
+                        1.21936},
               Published{"straggler-analysis/AR/timeline-AR.json.gz", 46.64918, 46.33637, 23.48470, 1.97305, 1.97919, 0,
-                        0, "rank 0 of stage 0"}}) {
+                        0, "rank 0 of stage 0", 1.97304, -0.00121}}) {
             const WorkspacePtr open = openPublic(set.folder);
             const WhatIf& ours = *open->trace->stragglers.whatIf;
             VERIFY_WITHIN(micros(ours.recorded) / 1e6, set.recorded, 0.001);
@@ -145,6 +216,11 @@ private slots:
             VERIFY_WITHIN(ours.worst(Suspect::Kind::Stage)->slowdown / set.stageSlowdown, 1, 0.02);
             QCOMPARE(ours.worst(Suspect::Kind::Stage)->number, set.stage);
             QCOMPARE(ours.worst(Suspect::Kind::Replica)->number, set.replica);
+            VERIFY_WITHIN(ours.worst(Suspect::Kind::Replica)->slowdown / set.replicaSlowdown, 1, 0.02);
+            VERIFY_WITHIN(micros(ours.recorded) / micros(ours.noDelay), set.recorded / set.noDelay, 0.02);
+            const auto last = std::ranges::find(ours.suspects, "stage 3", &Suspect::name);
+            const Nanos removed = ours.noDelay - Replay(*open->recording).stepTime(last->processes, Delays::Dropped);
+            VERIFY_WITHIN(micros(removed) / micros(ours.noDelay - ours.ideal), set.lastStageShare, 0.05);
             QCOMPARE(open->trace->stragglers.subject, set.subject);
         }
     }

@@ -1,5 +1,6 @@
 #include "io/csv.h"
 #include "io/files.h"
+#include "io/trace/span_arguments.h"
 #include "tests/support/traces.h"
 
 #include <random>
@@ -16,6 +17,18 @@ std::string span(std::string_view name, std::string_view ts, std::string_view du
 WorkspacePtr openText(std::string_view text) {
     const Scratch folder;
     return openTrace(folder.write("trace", text));
+}
+
+/// Protobuf fields, written by number so that the test does not lean on our own schema.
+std::string wireNumber(std::uint64_t value) {
+    return value < 0x80 ? std::string(1, static_cast<char>(value))
+                        : static_cast<char>(value | 0x80) + wireNumber(value >> 7);
+}
+std::string wireField(int field, std::uint64_t value) {
+    return wireNumber(field << 3) + wireNumber(value);
+}
+std::string wireField(int field, const std::string& bytes) {
+    return wireNumber(field << 3 | 2) + wireNumber(bytes.size()) + bytes;
 }
 
 const EventCounts& countsOf(const WorkspacePtr& workspace) {
@@ -118,6 +131,61 @@ private slots:
         Progress progress(stop.get_token());
         stop.request_stop();
         QVERIFY(openWorkspace({file}, {}, progress).error().cancelled());
+    }
+
+    void paddlesGpuEventsLieOnStreams() {
+        const auto f = [](int field, const auto& value) { return wireField(field, value); };
+        const auto launch = [&](const std::string& kernel, int id, int start, int stream) {
+            const std::string call = f(1, std::string("cudaLaunchKernel")) + f(2, start) + f(3, start + 500) +
+                                     f(4, 77) + f(5, 78) + f(6, id);
+            const std::string work = f(1, kernel) + f(2, 4) + f(3, start + 2000) + f(4, start + 9000) + f(5, 0) +
+                                     f(6, 1) + f(7, stream) + f(8, id);
+            return f(4, f(1, call) + f(2, f(1, work)));
+        };
+        const std::string op = f(1, std::string("matmul")) + f(2, 0) + f(3, 1000) + f(4, 5000) + f(5, 77) + f(6, 78);
+        const std::string node =
+            f(1, 1) + f(2, 0) + f(3, op) + launch("sgemm", 1, 1000, 7) + launch("ncclKernel_AllReduce", 2, 4000, 13);
+        const std::string binary = f(1, std::string("1.0.2")) + f(2, 0) + f(3, f(1, 78) + f(2, node));
+        const std::string json = R"json({"schemaVersion": "1.0.2", "span_indx": "0", "traceEvents": [
+            {"name": "matmul[4.000 us]", "pid": 77, "tid": "78(C++)", "ts": 1, "dur": 4, "ph": "X", "cat": "Operator"},
+            {"name": "cudaLaunchKernel[0.500 us]", "pid": 77, "tid": "78(C++)", "ts": 1, "dur": 0.5, "ph": "X",
+             "cat": "CudaRuntime", "args": {"correlation id": 1}},
+            {"name": "cudaLaunchKernel[0.500 us]", "pid": 77, "tid": "78(C++)", "ts": 4, "dur": 0.5, "ph": "X",
+             "cat": "CudaRuntime", "args": {"correlation id": 2}},
+            {"name": "sgemm[7.000 us]", "pid": 0, "tid": 7, "ts": 3, "dur": 7, "ph": "X", "cat": "Kernel",
+             "args": {"device": 0, "stream": 7, "correlation id": 1}},
+            {"name": "ncclKernel_AllReduce[7.000 us]", "pid": 0, "tid": 13, "ts": 6, "dur": 7, "ph": "X",
+             "cat": "Kernel", "args": {"device": 0, "stream": 13, "correlation id": 2}}]})json";
+        for (const std::string& text : {binary, json}) {
+            const WorkspacePtr open = openText(text);
+            const Recording& recording = *open->recording;
+            const std::vector<LaneId>& lanes = recording.processes[0].lanes;
+            QCOMPARE(lanes.size(), 3);
+            QCOMPARE(recording.lanes[lanes[0]].name, "stream 7");
+            QCOMPARE(recording.lanes[lanes[1]].kind, LaneKind::Communication);
+            QCOMPARE(recording.flows.size(), 2);
+            QCOMPARE(recording.flows[1].arrived - recording.flows[1].sent, 2000);
+            QCOMPARE(open->trace->ranks[0].whole.compute, 7000);
+            QCOMPARE(open->trace->ranks[0].whole.overlap, 4000);
+        }
+    }
+
+    void argumentsAreFoundAgain() {
+        const Scratch folder;
+        const WorkspacePtr open = openTrace(folder.write("trace", R"({"traceEvents": [
+            {"ph": "X", "name": "a", "pid": 1, "tid": 1, "ts": 5, "dur": 0.5, "args": {"n": 1}},
+            {"ph": "X", "name": "a", "pid": 1, "tid": 1, "ts": 6, "dur": 0.5, "args": {"n": 2, "dims": [[2, 3]]}}],
+            "baseTimeNanoseconds": 1000000})"),
+                                            {.clockOffsets = {{0, 40'000}}});
+        Progress progress;
+        const auto argumentsOf = [&](std::size_t row) {
+            return readSpanArguments(*open->recording, open->trace->facts, rowSpan(*open->recording, 0, 0, row),
+                                     progress);
+        };
+        QCOMPARE(must(argumentsOf(0)), (EventArguments{{"n", "1"}}));
+        QCOMPARE(must(argumentsOf(1)), (EventArguments{{"n", "2"}, {"dims", "[[2, 3]]"}}));
+        std::filesystem::remove(folder.path() / "trace");
+        QVERIFY(!argumentsOf(0));
     }
 
     void aMissingRankIsASuspect() {

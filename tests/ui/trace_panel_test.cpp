@@ -55,6 +55,19 @@ private slots:
         QCOMPARE(window.document().workspace()->trace->facts.clocks[1].offset, 0);
     }
 
+    void theInspectorShowsASpansArguments() {
+        const Scratch folder;
+        MadeUpJob().open(folder);
+        Window window(folder.path());
+        const Recording& recording = *window.document().recording();
+        const Span span = rowSpan(recording, recording.processes[2].lanes[1], 0, 1);
+        window.panel("inspector");
+        window.document().jumpTo({selectionOf(recording, span), span.end});
+        window.waitUntilIdle();
+        window.trigger("Copy as Text");
+        QVERIFY(QGuiApplication::clipboard()->text().contains(QRegularExpression("Arguments\\s+stream\\W+9")));
+    }
+
     void comparesWithAnotherRecording() {
         const Scratch before;
         const Scratch after;

@@ -1,8 +1,11 @@
+#include "io/trace/span_arguments.h"
 #include "ui/inspector/description.h"
 #include "ui/inspector/values_view.h"
+#include "ui/widgets/background_task.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/panel.h"
 #include "ui/widgets/text_block.h"
+#include "workspace/trace_report.h"
 
 #include <QAction>
 #include <QApplication>
@@ -64,9 +67,12 @@ public:
         return Picture{std::move(*scene), whole};
     }
 
+    bool busy() const override { return m_lookup.busy(); }
+
 protected:
     void refresh(Changes changes) override {
         m_description = describeSubject(document().state(), document().stepsInAllRanks());
+        addArguments(changes.testFlag(WorkspaceChange));
         m_follow->setChecked(m_description.followsCursor);
         m_follow->setEnabled(m_description.process >= 0);
         m_head->setContent(headHtml());
@@ -77,6 +83,30 @@ protected:
     }
 
 private:
+    /// The `args` of a trace's selected span, which are read from its file when it is first selected.
+    void addArguments(bool workspaceChanged) {
+        const Workspace* workspace = document().workspace();
+        const auto span = workspace && workspace->trace ? document().selection().span : std::nullopt;
+        if (workspaceChanged || span != m_argumentsOf) {
+            m_argumentsOf = span;
+            m_arguments.clear();
+            m_lookup.stop();
+            if (span && !workspace->trace->facts.files.empty())
+                m_lookup.start(
+                    [recording = workspace->recording, trace = workspace->trace, span](Progress& progress) {
+                        return readSpanArguments(*recording, trace->facts, *span, progress);
+                    },
+                    [this](const Result<EventArguments>& found) {
+                        for (const auto& [name, value] :
+                             found ? *found : EventArguments{{"Not read", found.error().text()}})
+                            m_arguments.push_back({name, value});
+                        refresh({});
+                    });
+        }
+        if (!m_arguments.empty())
+            m_description.groups.push_back({"Arguments", m_arguments});
+    }
+
     /// Off pins the value on show, so that it can be watched as the cursor moves.
     void toggleFollowing() {
         Selection selection{.process = document().selection().process};
@@ -131,6 +161,9 @@ private:
     ValuesView* m_values;
     TextBlock* m_facts;
     QAction* m_follow;
+    std::optional<Span> m_argumentsOf;
+    std::vector<Fact> m_arguments;
+    BackgroundTask m_lookup;
 };
 
 } // namespace

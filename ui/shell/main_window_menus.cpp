@@ -6,6 +6,7 @@
 #include "ui/shell/notices.h"
 #include "ui/shell/style.h"
 #include "ui/welcome/library.h"
+#include "ui/widgets/background_task.h"
 #include "ui/widgets/controls.h"
 
 #include <QActionGroup>
@@ -81,8 +82,15 @@ void MainWindow::fillFileMenu(QMenu& menu) {
             this, "Export Chrome JSON", QDir(lastFolder()).filePath("recording.json"), "Chrome JSON (*.json)");
         if (file.isEmpty())
             return;
-        if (const Result<void> written = writeFile(file.toStdString(), encodeChromeJson(*recording)); !written)
-            m_banner->say(qt(written.error().text()));
+        auto* task = new BackgroundTask(this);
+        const auto write = [recording, path = file.toStdString()](Progress&) {
+            return writeFile(path, encodeChromeJson(*recording));
+        };
+        task->start(write, [this, task](const Result<void>& written) {
+            if (!written)
+                m_banner->say(qt(written.error().text()));
+            task->deleteLater();
+        });
     });
     menu.addSeparator();
     QAction* closeAction = addCommand(menu, "Close", {}, Qt::ControlModifier | Qt::Key_W, [this] {

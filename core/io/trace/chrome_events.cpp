@@ -201,7 +201,9 @@ void ChromeInterpreter::add(const ChromeEvent& event) {
     ++m_log.counts.events;
     if (event.empty)
         return;
-    if (event.phase == "M")
+    if (m_log.sought)
+        compareWithSought(event);
+    else if (event.phase == "M")
         addMetadata(event);
     else if (event.ts.empty() && event.name == "iteration")
         addIteration(event);
@@ -209,6 +211,26 @@ void ChromeInterpreter::add(const ChromeEvent& event) {
         addTimed(event, *time);
     else
         ++m_log.counts.skipped["event without a time"];
+}
+
+void ChromeInterpreter::compareWithSought(const ChromeEvent& event) {
+    // Starts may have been refined or pushed by up to a microsecond each.
+    constexpr Nanos kFurthest = 2000;
+    SoughtEvent& sought = *m_log.sought;
+    const auto start = parseScaled(event.ts, 3);
+    if (!start || std::abs(*start - sought.start) > kFurthest || event.phase == "s" || event.phase == "f")
+        return;
+    const std::string name = asUtf8(unescaped(event.name));
+    const Nanos miss =
+        std::abs(*start - sought.start) + std::abs(parseScaled(event.dur, 3).value_or(sought.length) - sought.length);
+    if ((name != sought.name && withoutLength(name) != sought.name) || miss >= sought.miss)
+        return;
+    sought.miss = miss;
+    sought.arguments.clear();
+    const std::string text(event.args);
+    JsonCursor cursor(text.data(), text.data() + text.size());
+    for (std::string_view key; cursor.nextKey(key);)
+        sought.arguments.emplace_back(asUtf8(unescaped(key)), asUtf8(unescaped(cursor.value())));
 }
 
 void ChromeInterpreter::addMetadata(const ChromeEvent& event) {

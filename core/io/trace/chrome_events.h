@@ -32,6 +32,7 @@ public:
     void finish();
 
 private:
+    void compareWithSought(const ChromeEvent& event);
     void addMetadata(const ChromeEvent& event);
     void addTimed(const ChromeEvent& event, Nanos time);
     void addComplete(const ChromeEvent& event, Nanos time);

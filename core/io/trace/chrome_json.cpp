@@ -19,7 +19,7 @@ public:
 
     Result<void> read() {
         SS_TRY(slide());
-        while (m_state != State::Done) {
+        while (m_state != State::Done && !(m_log.sought && m_log.sought->miss == 0)) {
             JsonCursor cursor(m_text.data() + m_at, m_text.data() + m_text.size());
             readRecord(cursor);
             if (cursor.ok())

@@ -87,6 +87,18 @@ struct EventCounts {
     bool truncated = false;
 };
 
+using EventArguments = std::vector<std::pair<std::string, std::string>>;
+
+/// One span to find again, on its file's own clock.
+struct SoughtEvent {
+    std::string name;
+    Nanos start = 0;
+    Nanos length = 0;
+    /// Of the nearest event so far: how far off it is, and what it says.
+    Nanos miss = kNever;
+    EventArguments arguments;
+};
+
 class EventLog {
 public:
     std::uint32_t threadOf(std::string_view pid, std::string_view tid, bool onDevice);
@@ -101,6 +113,8 @@ public:
     /// The reader stops after about this many bytes; 0 for no limit.
     Bytes byteLimit = 0;
     bool stoppedAtLimit = false;
+    /// With this, the reader of Chrome JSON keeps nothing else.
+    std::optional<SoughtEvent> sought;
 
     /// "Kineto", or "" for plain events.
     std::string dialect;

@@ -72,6 +72,7 @@ Result<std::vector<EventLog>> readAll(std::span<const KnownTraceFile> files, con
             imported.leftOut = read.error().message;
             log = {};
         }
+        imported.timeBase = log.timeBase;
         facts.preview = facts.preview || log.stoppedAtLimit;
         imported.format += log.dialect.empty() ? "" : " (" + log.dialect + ")";
     }

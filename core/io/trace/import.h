@@ -24,6 +24,7 @@ struct ImportedFile {
     std::string leftOut;
     /// It is another export of a file that is shown.
     bool isCopy = false;
+    Nanos timeBase = 0;
 };
 
 struct RankClock {
