@@ -1,8 +1,10 @@
 #pragma once
 
+#include "base/communication.h"
 #include "base/result.h"
 #include "tensor/value.h"
 
+#include <functional>
 #include <optional>
 
 namespace shardscope {
@@ -65,11 +67,30 @@ struct Ordering {
     bool operator==(const Ordering&) const = default;
 };
 
+/// A call as a rank issues it, or a wait of the rank for one of its side streams.
+struct IssuedCall {
+    Rank rank = 0;
+    /// Nothing for a wait.
+    std::optional<CommKind> kind;
+    ReduceOp reduce = ReduceOp::Sum;
+    /// For a send or a recv, the sender and the receiver.
+    std::vector<Rank> members;
+    /// The root, or the other end; else -1.
+    Rank peer = -1;
+    DType dtype = DType::Unknown;
+    std::int64_t count = -1;
+    /// The rank's own number for the side stream; nothing for the compute stream.
+    std::optional<int> stream;
+    std::uint32_t site = 0;
+};
+
 struct Interventions {
     std::vector<Intervention> faults;
     Ordering ordering;
     /// Whole values, with or without a first axis for the step, for the outputs that an op leaves unknown.
     NamedTensors supplied;
+    /// If set, it hears of each rank's calls in the rank's own order.
+    std::function<void(IssuedCall)> listener;
 };
 
 } // namespace shardscope

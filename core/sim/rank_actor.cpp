@@ -1,5 +1,6 @@
 #include "sim/rank_actor.h"
 
+#include "base/random.h"
 #include "base/units.h"
 #include "sim/active_faults.h"
 
@@ -27,6 +28,7 @@ void RankActor::start(Context& context) {
     const Job& job = m_setting->job;
     m_rank = context.self();
     m_speed = job.ranks[m_rank].speed;
+    m_ordering = context.faults().interventions().ordering;
     m_lane = context.addLane(LaneKind::Compute, "compute");
     Process& process = context.recording().processes[m_rank];
     process.name = fmt::format("rank {}", m_rank);
@@ -58,6 +60,8 @@ Yield RankActor::resume(Context& context, const Wakeup& wakeup) {
             break;
         m_over = perform(context, script().next(m_now));
     }
+    if (m_ordering.streams == Ordering::Streams::Serial)
+        launchNextCollective(context);
     context.recording().processes[m_rank].endedAt = m_now;
     return m_over.value_or(Yield::Wait);
 }
@@ -80,6 +84,7 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
         return call(context, action);
     case Action::Kind::Await:
         m_blockedIn = Block{action.kind, m_setting->waitSite, action.ticket, action.comm};
+        tellListenerOfWait(*m_blockedIn);
         break;
     case Action::Kind::BeginPhase:
     case Action::Kind::EndPhase:
@@ -88,7 +93,9 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
     case Action::Kind::Fault:
         return stop(context, action.site, action.fault);
     case Action::Kind::Finish:
-        return Yield::Done;
+        if (m_ordering.sends == Ordering::Sends::Held || std::exchange(m_exiting, true))
+            return Yield::Done;
+        m_blockedIn = Block{Action::Kind::Await, m_setting->waitSite, Action::kNoTicket};
     }
     return std::nullopt;
 }
@@ -165,21 +172,74 @@ std::optional<Yield> RankActor::call(Context& context, const Action& action) {
                         .axis = comm.axis,
                         .wantsOutput = wantsOutput,
                         .ticket = action.ticket};
-    if (!action.async) {
+    const bool buffered = comm.kind == CommKind::Send && m_ordering.sends == Ordering::Sends::Buffered;
+    if (!action.async && !buffered) {
         m_blockedIn = Block{action.kind, action.site, action.ticket, &comm, request.group};
-        context.join(std::move(request));
+        tellListener(context, request, std::nullopt);
+        if (takesTurns(request))
+            m_unlaunched = std::move(request);
+        else
+            context.join(std::move(request));
         return std::nullopt;
     }
 
-    const int key = comm.onComputeStream ? -1 - route->peer : comm.ring;
+    const int key = comm.onComputeStream || buffered ? -1 - route->peer : comm.ring;
+    tellListener(context, request, key);
     auto stream = std::ranges::find(m_streams, key, &SideStream::key);
     if (stream == m_streams.end()) {
         std::string name = key < 0 ? fmt::format("send to {}", route->peer) : fmt::format("ring {}", key);
         stream = m_streams.insert(stream, {key, context.addLane(LaneKind::Communication, std::move(name))});
     }
+    stream->buffered = buffered;
     stream->calls.push_back(std::move(request));
     joinReadyCalls(context, *stream);
     return std::nullopt;
+}
+
+void RankActor::tellListener(Context& context, const CallRequest& request, std::optional<int> stream) const {
+    const Attempt& attempt = request.attempt;
+    if (const auto& given = m_setting->job.interventions; given && given->listener)
+        given->listener({m_rank, attempt.kind, attempt.reduce, context.recording().groups[request.group], attempt.root,
+                         attempt.dtype, attempt.count, stream, attempt.site});
+}
+
+void RankActor::tellListenerOfWait(const Block& wait) const {
+    if (const auto& given = m_setting->job.interventions; given && given->listener)
+        for (const SideStream& stream : m_streams)
+            if (holdsUp(stream, wait))
+                given->listener({.rank = m_rank, .stream = stream.key});
+}
+
+/// Sends and receives are left out: a schedule relies on their running beside everything else.
+bool RankActor::takesTurns(const CallRequest& request) const {
+    return m_ordering.streams == Ordering::Streams::Serial && !isPointToPoint(request.attempt.kind);
+}
+
+/// Called when the rank can issue nothing more, so that the device has the widest choice. It takes the collective that
+/// was issued first, or with a seed any that is first in its stream.
+void RankActor::launchNextCollective(Context& context) {
+    std::vector<std::pair<CallRequest*, SideStream*>> heads;
+    if (m_unlaunched)
+        heads.emplace_back(&*m_unlaunched, nullptr);
+    for (SideStream& stream : m_streams)
+        if (!stream.calls.empty() && stream.joined == 0)
+            heads.emplace_back(&stream.calls.front(), &stream);
+    if (m_launched || heads.empty())
+        return;
+    std::ranges::sort(heads, {}, [](const auto& head) { return head.first->ticket; });
+    // Calls of one group match in the order in which they were issued, whatever their streams.
+    const RandomKey key = RandomKey(m_ordering.seed).with(static_cast<std::uint64_t>(m_rank));
+    const CallRequest& drawn =
+        *heads[m_ordering.seed == 0 ? 0 : key.bits(heads.front().first->ticket) % heads.size()].first;
+    const auto [request, stream] =
+        *std::ranges::find(heads, drawn.group, [](const auto& head) { return head.first->group; });
+    request->arrival = std::max({request->arrival, m_deviceFree, stream && stream->last ? stream->last->end : 0});
+    m_launched = request->ticket;
+    context.join(*request);
+    if (stream != nullptr)
+        ++stream->joined;
+    else
+        m_unlaunched.reset();
 }
 
 /// The engine keeps one group's calls in order, so they all join at once. One on another group must wait for the
@@ -187,7 +247,7 @@ std::optional<Yield> RankActor::call(Context& context, const Action& action) {
 void RankActor::joinReadyCalls(Context& context, SideStream& stream) {
     for (; stream.joined < stream.calls.size(); ++stream.joined) {
         CallRequest& request = stream.calls[stream.joined];
-        if (request.group != stream.calls.front().group)
+        if (request.group != stream.calls.front().group || takesTurns(request))
             return;
         if (stream.last)
             request.arrival = std::max(request.arrival, stream.last->end);
@@ -197,6 +257,10 @@ void RankActor::joinReadyCalls(Context& context, SideStream& stream) {
 
 void RankActor::finishCall(Context& context, const Completion& completion) {
     script().deliver(completion);
+    if (m_launched == completion.ticket) {
+        m_launched.reset();
+        m_deviceFree = completion.end;
+    }
     if (m_blockedIn && m_blockedIn->kind == Action::Kind::Call && m_blockedIn->ticket == completion.ticket) {
         addRow(context, m_lane, m_now, completion.end, m_blockedIn->site, completion.call);
         m_now = completion.end;
@@ -216,16 +280,18 @@ void RankActor::finishCall(Context& context, const Completion& completion) {
     }
 }
 
+bool RankActor::holdsUp(const SideStream& stream, const Block& wait) const {
+    if (wait.ticket != Action::kNoTicket)
+        return std::ranges::count(stream.calls, wait.ticket, &CallRequest::ticket) > 0;
+    return !stream.calls.empty() && (!stream.buffered || m_exiting) &&
+           (wait.comm == nullptr || wait.comm->ring == stream.key);
+}
+
 /// The stream that holds up the current Await, or null if none does.
 const RankActor::SideStream* RankActor::awaitedStream() const {
-    const Block& wait = *m_blockedIn;
-    for (const SideStream& stream : m_streams) {
-        const bool holds = wait.ticket != Action::kNoTicket
-                               ? std::ranges::count(stream.calls, wait.ticket, &CallRequest::ticket) > 0
-                               : !stream.calls.empty() && (wait.comm == nullptr || wait.comm->ring == stream.key);
-        if (holds)
+    for (const SideStream& stream : m_streams)
+        if (holdsUp(stream, *m_blockedIn))
             return &stream;
-    }
     return nullptr;
 }
 
@@ -238,7 +304,7 @@ bool RankActor::awaitEnded(Context& context) {
         latest = ended->second;
     for (const SideStream& stream : m_streams)
         if (wait.ticket == Action::kNoTicket && (wait.comm == nullptr || wait.comm->ring == stream.key) &&
-            stream.last && (!latest || stream.last->end > latest->end))
+            (!stream.buffered || m_exiting) && stream.last && (!latest || stream.last->end > latest->end))
             latest = stream.last;
     if (latest && latest->end > m_now) {
         addRow(context, m_lane, m_now, latest->end, wait.site, latest->call);
@@ -302,8 +368,11 @@ void RankActor::halt(Context& context, std::span<const Completion> stalled, Mome
     if (m_blockedIn) {
         const bool inCall = m_blockedIn->kind == Action::Kind::Call;
         const GroupId group = inCall ? m_blockedIn->group : awaitedStream()->calls.front().group;
-        const auto first =
+        auto first =
             std::ranges::find(stalled, group, [&](const Completion& call) { return recording.calls[call.call].group; });
+        // On a serial device, a collective that never got its turn waits for the one that did.
+        if (m_launched && (inCall ? m_unlaunched.has_value() : awaitedStream()->joined == 0))
+            first = std::ranges::find(stalled, *m_launched, &Completion::ticket);
         const bool isOwn = inCall && first != stalled.end() && first->ticket == m_blockedIn->ticket;
         addRow(context, m_lane, m_now, end, isOwn ? m_blockedIn->site : m_setting->waitSite,
                first == stalled.end() ? kNoDetail : first->call);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "sim/interventions.h"
 #include "sim/program_script.h"
 
 namespace shardscope {
@@ -52,6 +53,8 @@ private:
         std::vector<CallRequest> calls;
         std::size_t joined = 0;
         std::optional<Completion> last;
+        /// Its sends have left their data in a buffer, so the rank waits for them only before it exits.
+        bool buffered = false;
     };
     struct Block {
         Action::Kind kind = Action::Kind::Call;
@@ -67,6 +70,11 @@ private:
     Result<Route> findRoute(Context& context, const CommOp& comm);
     Result<Route> makeRoute(Context& context, const CommOp& comm) const;
     std::optional<Yield> call(Context& context, const Action& action);
+    void tellListener(Context& context, const CallRequest& request, std::optional<int> stream) const;
+    void tellListenerOfWait(const Block& wait) const;
+    bool takesTurns(const CallRequest& request) const;
+    void launchNextCollective(Context& context);
+    bool holdsUp(const SideStream& stream, const Block& wait) const;
     void joinReadyCalls(Context& context, SideStream& stream);
     const SideStream* awaitedStream() const;
     bool awaitEnded(Context& context);
@@ -94,6 +102,14 @@ private:
     /// The Call or Await that the compute stream is in.
     std::optional<Block> m_blockedIn;
     std::optional<Yield> m_over;
+
+    Ordering m_ordering;
+    bool m_exiting = false;
+    /// On a serial device: the compute stream's collective while it waits its turn, the ticket of the one that has
+    /// the device, and when the last one ended.
+    std::optional<CallRequest> m_unlaunched;
+    std::optional<std::uint32_t> m_launched;
+    Moment m_deviceFree = 0;
 
     std::shared_ptr<const Fault> m_fault;
     Incident m_faultPlace;
