@@ -14,6 +14,8 @@ Instruction instructionFor(const Op& op, OpRef ref) {
                             .control = controlOf(op),
                             .comm = communicationOf(op),
                             .setUp = isCommunicationSetUp(op)};
+    instruction.lastMicroBatchOnly = op.attributes.flag(kLastMicroBatchAttribute).value_or(false);
+    instruction.chunk = static_cast<int>(op.attributes.integer(kChunkAttribute).value_or(0));
     if (waitsForCommunication(op))
         instruction.waitsFor = CommOp{.ring = static_cast<int>(op.attributes.integer("ring_id").value_or(0))};
     if (instruction.setUp)

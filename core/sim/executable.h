@@ -9,6 +9,11 @@
 
 namespace shardscope {
 
+/// Attributes that tell a schedule when to run an op: in which chunk of an interleaved pipeline, and whether only for
+/// a step's last micro-batch, as the reduction of accumulated gradients is.
+inline constexpr std::string_view kChunkAttribute = "virtual_stage";
+inline constexpr std::string_view kLastMicroBatchAttribute = "last_micro_batch_only";
+
 /// An op, with all that running it needs worked out once.
 struct Instruction {
     const Op* op = nullptr;
@@ -20,6 +25,8 @@ struct Instruction {
     bool setUp = false;
     /// It changes part of its output, whose present value it needs: `write_to_array`.
     bool updatesOutput = false;
+    bool lastMicroBatchOnly = false;
+    int chunk = 0;
     /// Names the ring whose side stream it waits for.
     std::optional<CommOp> waitsFor;
     std::vector<VarId> inputs;

@@ -24,6 +24,12 @@ void Interpreter::begin(OpRole part, EvalOptions options) {
     m_options = std::move(options);
     m_frames = {Frame{}};
     m_store.enter(m_options.microBatch);
+    narrow(-1, true);
+}
+
+void Interpreter::narrow(int chunk, bool lastMicroBatch) {
+    m_chunk = chunk;
+    m_lastMicroBatch = lastMicroBatch;
 }
 
 const Instruction& Interpreter::instructionAt(const Frame& frame) const {
@@ -33,11 +39,14 @@ const Instruction& Interpreter::instructionAt(const Frame& frame) const {
 
 const Instruction* Interpreter::next() {
     while (!m_frames.empty()) {
-        const Frame& frame = m_frames.back();
+        Frame& frame = m_frames.back();
         const std::size_t size = frame.block == 0 ? m_executable->parts[static_cast<std::size_t>(m_part)].size()
                                                   : m_executable->blocks[frame.block].size();
-        if (frame.position < size)
-            return &instructionAt(frame);
+        for (; frame.position < size; ++frame.position)
+            if (const Instruction& instruction = instructionAt(frame);
+                (m_chunk < 0 || frame.block != 0 || instruction.chunk == m_chunk) &&
+                (m_lastMicroBatch || !instruction.lastMicroBatchOnly))
+                return &instruction;
         m_frames.pop_back();
         if (!m_frames.empty() && instructionAt(m_frames.back()).control != Control::While)
             skip();

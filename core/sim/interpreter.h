@@ -22,6 +22,9 @@ public:
 
     /// Starts on the ops of block 0 that have this role, with the temporaries of `options.microBatch`.
     void begin(OpRole part, EvalOptions options);
+    /// Until the next `begin`, leaves out the ops of other chunks (none for -1) and, unless this is the last
+    /// micro-batch, those that wait for it.
+    void narrow(int chunk, bool lastMicroBatch);
     /// The op that runs next, or null at the end of the part.
     const Instruction* next();
     /// Runs it. A loop's op runs once for each test of its condition.
@@ -57,6 +60,8 @@ private:
     Store m_store;
     EvalOptions m_options;
     OpRole m_part = OpRole::Forward;
+    int m_chunk = -1;
+    bool m_lastMicroBatch = true;
     std::vector<Frame> m_frames;
     /// What the last `yield` gave to the op that owns its block.
     Tuple m_yielded;

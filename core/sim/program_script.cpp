@@ -174,9 +174,10 @@ void ProgramScript::beginPart(Moment now) {
     if (m_step < 0)
         return;
 
+    m_interpreter.narrow(part.chunk, m_microBatch == m_schedule.back().microBatch);
     if (m_part == 0)
         m_interpreter.store().dropTemporaries();
-    if (part.role == OpRole::Forward) {
+    if (part.role == OpRole::Forward && part.chunk <= 0) {
         for (const VarId id : m_setting->inputs.feedsOf(*m_main))
             m_interpreter.store().write(
                 id, m_setting->inputs.feed(program->variable(id), m_rank, job.firstStep + m_step, m_microBatch));
@@ -197,7 +198,10 @@ void ProgramScript::endPart() {
     // What a side stream writes must be there before it is fetched, and before its micro-batch is forgotten.
     const bool drained =
         m_current.kind == Action::Kind::Await && m_current.ticket == Action::kNoTicket && m_current.comm == nullptr;
-    if (!m_pendingWrites.empty())
+    // The last backward pass leaves its calls to the update, which shares its temporaries.
+    const bool handsOn =
+        !endsStep && m_schedule[m_part].role == OpRole::Backward && m_microBatch == m_schedule.back().microBatch;
+    if (!m_pendingWrites.empty() && !handsOn)
         m_queue.push_back(
             {.kind = Action::Kind::Await, .ticket = m_pendingWrites.extract(m_pendingWrites.begin()).mapped()});
     else if (endsStep && !drained)
@@ -214,7 +218,7 @@ void ProgramScript::endPart() {
             m_results.fetched[name][m_step][m_main->program->variable(id).persistable ? 0 : m_microBatch] =
                 store.read(id).tensor();
     // The update goes on with the last micro-batch's temporaries.
-    if (m_schedule[m_part].role == OpRole::Backward && m_microBatch != m_schedule.back().microBatch)
+    if (m_schedule[m_part].role == OpRole::Backward && !handsOn && m_schedule[m_part].chunk <= 0)
         store.drop(m_microBatch);
     if (job.pipeline)
         queuePhase(Action::Kind::EndPhase, Phase::Kind::Forward);
