@@ -137,7 +137,7 @@ const Registry& Registry::instance() {
         Registry built;
         for (const auto family : {addActivations, addArithmetic, addConvolutions, addJoins, addLookups, addLosses,
                                   addMatmuls, addNormalizations, addOptimizers, addPlumbing, addPooling, addReductions,
-                                  addReshapes, addSequences, addSlices, addSources})
+                                  addReshapes, addSequences, addSlices, addSources, addAttention, addSplitTensors})
             family(built);
         return built;
     }();

@@ -96,6 +96,7 @@ inline constexpr std::string_view kPositionsAttribute = "result_positions";
 
 void addActivations(Registry& registry);
 void addArithmetic(Registry& registry);
+void addAttention(Registry& registry);
 void addConvolutions(Registry& registry);
 void addJoins(Registry& registry);
 void addLookups(Registry& registry);
@@ -110,5 +111,6 @@ void addReshapes(Registry& registry);
 void addSequences(Registry& registry);
 void addSlices(Registry& registry);
 void addSources(Registry& registry);
+void addSplitTensors(Registry& registry);
 
 } // namespace shardscope::ops

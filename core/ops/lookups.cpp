@@ -1,6 +1,7 @@
 // Ops that pick elements by index, or find the indices: embeddings, gathers and top-k.
 
 #include "ops/indexing.h"
+#include "ops/own_piece.h"
 
 #include <algorithm>
 #include <cmath>
@@ -38,7 +39,9 @@ Result<TableLookup> lookUp(Call& call) {
     Integers rows = ids.toIntegers();
     if (name == "c_embedding") {
         // The other ranks hold the other rows.
-        const std::int64_t first = call.integer("start_index");
+        const std::int64_t stated = call.integer("start_index");
+        const std::int64_t first =
+            stated == kFromLayout ? startOfPiece(call, inputOf(call.op, "weight"), table, 0) : stated;
         for (std::int64_t& row : rows)
             row = row >= first && row < first + table[0] ? row - first : -1;
     } else {
@@ -80,8 +83,12 @@ Result<void> embedGradient(Call& call) {
     if (sparse) {
         const Tensor& ids = call.input("x");
         const Tensor rows = incoming.reshaped({ids.count(), table[1]}).withLod({});
+        const bool ownRows = lookup.rows && call.definition.name == "c_embedding_grad";
         call.set("weight_grad", Value::selectedRows(lookup.rows ? rows : rows.withoutElements(),
-                                                    ids.known() ? ids.toIntegers() : Integers(), table[0]));
+                                                    ownRows       ? *lookup.rows
+                                                    : ids.known() ? ids.toIntegers()
+                                                                  : Integers(),
+                                                    table[0]));
     } else if (lookup.rows && call.computes()) {
         call.fill("weight_grad", addAlong(table, 0, *lookup.rows, incoming.toDoubles()));
     }

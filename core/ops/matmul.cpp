@@ -156,23 +156,6 @@ Result<void> flattenedMatmul(Call& call) {
     return run(call, SS_TRY(flattenedProduct(call)));
 }
 
-/// q, k and v are [batch, sequence, heads, width].
-Result<void> flashAttention(Call& call) {
-    const Tensor& q = call.input("q");
-    const Shape& k = call.input("k").shape();
-    const Shape& v = call.input("v").shape();
-    if (q.shape().size() != 4 || k.size() != 4 || v.size() != 4)
-        return fail("q, k and v need four axes, but are {}, {} and {}", formatShape(q.shape()), formatShape(k),
-                    formatShape(v));
-    call.declare("out", q.dtype(), withLength(q.shape(), 3, v[3]));
-    call.declare("softmax", q.dtype(),
-                 call.flag("return_softmax") ? Shape{q.shape()[0], q.shape()[2], q.shape()[1], k[1]} : Shape{0});
-    call.declare("softmax_lse", DType::Float32, {q.shape()[0], q.shape()[2], q.shape()[1]});
-    call.declare("seed_offset", DType::Int64, {2});
-    call.flops = (call.flag("causal") ? 2.0 : 4.0) * static_cast<double>(q.count()) * static_cast<double>(k[1]);
-    return {};
-}
-
 } // namespace
 
 void addMatmuls(Registry& registry) {
@@ -200,13 +183,6 @@ void addMatmuls(Registry& registry) {
                   .attributes = "x_num_col_dims=1 y_num_col_dims=1",
                   .rule = flattenedMatmul,
                   .gradient = {"x y out_grad", "x_grad y_grad", flattenedMatmul}});
-    registry.add({.name = "flash_attn",
-                  .inputs = "q:q k:k v:v fixed_seed_offset?:fixed_seed_offset attn_mask?:attn_mask",
-                  .outputs = "out:out softmax:softmax softmax_lse:softmax_lse seed_offset:seed_offset",
-                  .attributes = "causal=false return_softmax=false",
-                  .rule = flashAttention,
-                  .gradient = {"q k v out softmax_lse seed_offset attn_mask out_grad", "q_grad k_grad v_grad"},
-                  .kernel = false});
 }
 
 } // namespace shardscope::ops

@@ -79,6 +79,11 @@ void applyUpdate(Call& call, const Update& update, const std::vector<std::string
 }
 
 Result<void> sgd(Call& call) {
+    // A sparse step reads its gradient, and reads and writes only those rows.
+    if (const Value& gradient = call.value("grad"); gradient.kind() == Value::Kind::SelectedRows) {
+        call.flops = 2 * static_cast<double>(gradient.tensor().count());
+        call.bytes = 3 * gradient.tensor().bytes();
+    }
     auto update = SS_TRY(beginUpdate(call, {}));
     if (!update)
         return {};

@@ -14,6 +14,19 @@ using namespace pir_plan;
 
 constexpr int kLossFlag = 256;
 
+/// The op that is the gradient of a call, or of the mark where a tensor enters a model-parallel layer.
+std::optional<std::string_view> reverseOfCall(const Op& op) {
+    if (op.type == "c_identity" && op.attributes.flag("use_model_parallel").value_or(false))
+        return "mp_allreduce_sum";
+    if (op.type == "mp_allreduce_sum")
+        return "c_identity";
+    if (op.type == "c_allgather")
+        return "c_reducescatter";
+    if (op.type == "c_reducescatter")
+        return "c_allgather";
+    return op.type == "alltoall" ? std::optional<std::string_view>("alltoall") : std::nullopt;
+}
+
 /// Reverse-mode differentiation. Each reader of a variable adds a *term* to its gradient, and the terms are summed when
 /// the sweep reaches the op that wrote it.
 class Backward {
@@ -236,6 +249,8 @@ private:
                 scope.terms[firstInput(op)].push_back(gradient);
         } else if (op.type == kReshard) {
             reverseReshard(op, scope);
+        } else if (const auto reversed = reverseOfCall(op)) {
+            reverseCall(op, *reversed, scope);
         } else if (m_dialect == Dialect::Pir && control == Control::If && op.blocks.size() == 2) {
             return differentiateBranch(op, scope);
         } else if (m_dialect == Dialect::Pir && control == Control::While) {
@@ -260,6 +275,13 @@ private:
         const VarId back = addTerm(scope, firstInput(op));
         m_program.variable(back).layout = withoutPartial(*before);
         add(scope, op, pirOp(kReshard, {gradient}, {back}), "The gradient of a reshard is the reverse reshard.");
+    }
+
+    void reverseCall(const Op& op, std::string_view type, Scope& scope) {
+        Op back{.type = std::string(type), .dialect = Dialect::Desc, .attributes = op.attributes};
+        back.inputs = {{"X", {total(scope, firstOutput(op), op)}}};
+        back.outputs = {{"Out", {addTerm(scope, firstInput(op))}}};
+        add(scope, op, std::move(back), fmt::format("It is the gradient of {}.", op.shortType()));
     }
 
     Result<void> differentiatePlain(const Op& op, Scope& scope) {

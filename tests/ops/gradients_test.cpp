@@ -118,7 +118,23 @@ void addLayerCases(std::vector<OpCase>& cases, Drawer& any) {
                       {"variance", any({2}, 1, 2)},
                       {"scale", any({2})},
                       {"bias", any({2})}}});
+    cases.push_back({"rms_norm", {{"x", any({2, 2, 3})}, {"scale", any({3})}}});
+    cases.push_back({"fused_softmax_mask_upper_triangle", {{"x", any({2, 3, 3})}}});
+    for (const bool neox : {false, true})
+        cases.push_back({"fused_rotary_position_embedding",
+                         {{"q", any({1, 3, 2, 4})}},
+                         {{"use_neox_rotary_style", neox}},
+                         {"out_q"}});
+    cases.push_back({"flash_attn",
+                     {{"q", any({2, 3, 2, 2})}, {"k", any({2, 3, 1, 2})}, {"v", any({2, 3, 1, 2})}},
+                     {{"causal", true}},
+                     {"out", "softmax_lse", "seed_offset"}});
+    cases.push_back({"scatter", {{"x", any({3, 2})}, {"index", ids({2}, {2, 0})}, {"updates", any({2, 2})}}});
     const std::vector<std::string_view> withSoftmax{"softmax", "loss"};
+    cases.push_back({"c_softmax_with_cross_entropy",
+                     {{"logits", any({3, 3})}, {"label", ids({3, 1}, {2, -100, 0})}},
+                     {},
+                     withSoftmax});
     cases.push_back({"cross_entropy_with_softmax",
                      {{"input", any({3, 3})}, {"label", ids({3, 1}, {2, -100, 0})}},
                      {},
@@ -169,7 +185,7 @@ void checkGradient(const OpCase& opCase, Dialect dialect) {
     const std::vector<VarId> inputs = forward.allInputs();
     std::vector<VarId> weights;
     for (std::size_t i = 0; i < results.size(); ++i)
-        weights.push_back(opCase.results[i] == "out" || opCase.results[i] == "loss"
+        weights.push_back(opCase.results[i] == "out" || opCase.results[i] == "out_q" || opCase.results[i] == "loss"
                               ? rig.add(any(results[i].tensor().shape()))
                               : kNoVar);
     std::vector<VarId> gradients;
