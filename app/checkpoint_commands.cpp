@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "checkpoint/checks.h"
-#include "checkpoint/rearrange.h"
+#include "io/checkpoint/layout_file.h"
 #include "io/checkpoint/reader.h"
 #include "io/checkpoint/writer.h"
 
@@ -151,6 +151,7 @@ protected:
     std::vector<Option> withOutput(std::vector<Option> own, std::string outHelp = kFileHelp) {
         own.push_back({"--out", std::move(outHelp), &m_out});
         own.push_back({"--replace", "Replace an earlier checkpoint at --out", &m_replace});
+        own.push_back({"--verify", "Read what was written, and compare every value with the input's", &m_verify});
         own.push_back({"--partial", "Go on although files are missing, with the tensors that are whole", &m_partial});
         return withInput(std::move(own));
     }
@@ -180,7 +181,9 @@ protected:
         }
         options.out = m_out;
         options.replace = m_replace;
-        append(report.findings, SS_TRY(writeCheckpoint(saved, layouts, options, progress)));
+        options.verify = m_verify;
+        const std::vector<Finding> findings = SS_TRY(writeCheckpoint(saved, layouts, options, progress));
+        append(report.findings, findings);
         report.json["out"] = m_out;
         report.json["format"] = nameOf(options.format);
         report.text += fmt::format("\nWrote {} as {}", m_out, nameOf(options.format));
@@ -189,6 +192,10 @@ protected:
             report.text += fmt::format(", for Paddle {}", nameOf(options.release));
         }
         report.text += ".\n";
+        if (m_verify) {
+            report.json["verified"] = firstError(findings) == nullptr;
+            report.text += firstError(findings) == nullptr ? "Read back, every value is in its place.\n" : "";
+        }
         return {};
     }
 
@@ -217,7 +224,7 @@ private:
         "The file to write: a pickle, unless it ends in .pdiparams or .safetensors";
 
     std::string m_out;
-    bool m_replace = false, m_partial = false;
+    bool m_replace = false, m_partial = false, m_verify = false;
 };
 
 class MergeCommand : public RewritingCommand {
@@ -241,7 +248,8 @@ public:
     std::string name() const override { return "checkpoint convert"; }
     std::string summary() const override { return "Cut a checkpoint for another layout"; }
     std::vector<Option> options() override {
-        return withOutput({{"--to", "A YAML file with a scenario's meshes and shard", &m_layout, true},
+        return withOutput({{"--to", "A YAML file with a scenario's meshes and shard", &m_layout},
+                           {"--mesh", "Or a mesh, such as 6 or 2x4, over which tensors keep their split axes", &m_mesh},
                            {"--format",
                             "By default the input's, or else distcp",
                             &m_format,
@@ -259,8 +267,12 @@ public:
 private:
     Result<void> use(Checkpoint& saved, Report& report, Progress& progress) override {
         SS_TRY(requireWhole(saved, report, progress));
-        const NamedLayouts layouts = SS_TRY(readLayouts(m_layout, saved, report.findings));
-        saved.files.emplace_back(m_layout);
+        Conversion conversion = SS_TRY(planConversion(saved, SS_TRY(wanted(saved))));
+        append(report.findings, conversion.findings);
+        const NamedLayouts& layouts = conversion.layouts;
+        saved = std::move(conversion.result);
+        if (!m_layout.empty())
+            saved.files.emplace_back(m_layout);
         TextTable table{.header = {"tensor", "shape", "new layout", "first piece"}};
         for (const auto& [name, tensor] : saved.tensors) {
             const Layout& layout = layouts.at(name);
@@ -286,6 +298,18 @@ private:
         return save(saved, layouts, target(saved), report, progress);
     }
 
+    /// Beside `--mesh`, the file says only what is fused.
+    Result<Target> wanted(const Checkpoint& saved) const {
+        Target target = m_layout.empty() ? Target() : SS_TRY(readTarget(m_layout));
+        if (target.meshes.empty() == m_mesh.empty())
+            return fail("give the new layout once: a file with 'meshes' as --to, or a mesh as --mesh");
+        if (m_mesh.empty())
+            return target;
+        Target onMesh = targetOnMesh(saved, SS_TRY(parseTargetMesh(m_mesh)));
+        onMesh.fused = std::move(target.fused);
+        return onMesh;
+    }
+
     WriteOptions target(const Checkpoint& saved) const {
         WriteOptions options{.format = isSharded(saved.format) ? saved.format : Format::Distcp};
         for (const Format format : {Format::ModelState, Format::Engine, Format::Distcp})
@@ -301,7 +325,7 @@ private:
         return options;
     }
 
-    std::string m_layout, m_format, m_release;
+    std::string m_layout, m_mesh, m_format, m_release;
     bool m_safetensors = false;
 };
 
@@ -316,62 +340,24 @@ public:
     std::vector<Option> options() override {
         return withOutput({{"--from", m_fuses ? "The parts, as in q,k,v" : "The fused tensor", &m_from, true},
                            {"--to", m_fuses ? "The new tensor's name" : "The parts' names, as in q,k,v", &m_to, true},
-                           {"--heads", "Query heads. With them it is QKV, else FFN", &m_fusion.heads},
-                           {"--kv-heads", "Key/value heads; by default as many", &m_fusion.kvHeads},
-                           {"--ranks", "Over how many ranks the fused weight's columns are split", &m_ranks}});
+                           {"--heads", "Query heads. With them it is QKV, else FFN", &m_request.heads},
+                           {"--kv-heads", "Key/value heads; by default as many", &m_request.kvHeads},
+                           {"--ranks", "Over how many ranks the fused weight's columns are split", &m_request.ranks}});
     }
 
 private:
-    static std::vector<std::string> namesIn(std::string_view list) {
-        std::vector<std::string> names;
-        for (const std::string_view name : split(list, ','))
-            names.emplace_back(trimmed(name));
-        return names;
-    }
-
     Result<void> use(Checkpoint& saved, Report& report, Progress& progress) override {
         SS_TRY(requireWhole(saved, report, progress));
-        const std::vector<std::string> from = namesIn(m_from), to = namesIn(m_to);
-        if ((m_fuses ? to : from).size() != 1)
-            return fail("{} must name one tensor", m_fuses ? "--to" : "--from");
-        if (std::ranges::count(to, "") > 0)
-            return fail("--to has an empty name");
-        std::vector<const SavedTensor*> sources;
-        sources.reserve(from.size());
-        for (const std::string& name : from)
-            sources.push_back(SS_TRY(saved.tensor(name)));
-        m_fusion.ranks = m_ranks.value_or(1);
-        const auto made = make(sources, to);
-        if (!made)
-            return failAt({saved.path.string()}, made.error());
-
-        const std::int64_t parts = columnParts(*sources.front());
-        if (!m_ranks && parts > 1 && (!m_fusion.heads || m_fusion.kvHeads.value_or(*m_fusion.heads) % parts != 0))
-            report.findings.push_back(findingAbout(
-                from.front(), Severity::Warning, "fused_order",
-                fmt::format("The columns of '{}' are split over {} ranks, and Paddle fuses each rank's own, but here "
-                            "they are taken as one device's.",
-                            from.front(), parts),
-                fmt::format("For the order that those ranks have, give --ranks {}.", parts)));
-        for (const std::string& name : from)
-            saved.tensors.erase(name);
-        for (const SavedTensor& tensor : *made)
-            if (!saved.tensors.emplace(tensor.name, tensor).second)
-                return fail(Location{saved.path.string()}, "there is a tensor '{}' already", tensor.name);
-        return saveWhole(saved, to, report, progress);
-    }
-
-    Result<std::vector<SavedTensor>> make(std::span<const SavedTensor* const> sources,
-                                          std::span<const std::string> names) const {
-        if (m_fuses)
-            return std::vector{SS_TRY(fuse(sources, names.front(), m_fusion))};
-        return splitFused(*sources.front(), names, m_fusion);
+        m_request.fuses = m_fuses;
+        m_request.from = namesIn(m_from);
+        m_request.to = namesIn(m_to);
+        append(report.findings, SS_TRY(applyFusion(saved, m_request)));
+        return saveWhole(saved, m_request.to, report, progress);
     }
 
     bool m_fuses;
     std::string m_from, m_to;
-    Fusion m_fusion;
-    std::optional<std::int64_t> m_ranks;
+    FusionRequest m_request;
 };
 
 /// `verify` checks a checkpoint, and compares it with another if there is one. `diff` only compares.

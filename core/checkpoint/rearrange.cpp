@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "checkpoint/checks.h"
-#include "sharding/split_rule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 namespace shardscope::checkpoint {
@@ -68,66 +68,6 @@ SavedTensor emptyLike(const SavedTensor& model, const std::string& name, std::in
     }
     tensor.keys.push_back(rest);
     return tensor;
-}
-
-Result<void> checkFits(const SavedTensor& tensor, const WantedLayout& wanted) {
-    if (wanted.tensorAxes != tensor.shape.size())
-        return fail(wanted.where, "'{}' is {}, but its spec has length {}", tensor.name, formatShape(tensor.shape),
-                    wanted.tensorAxes);
-    if (wanted.layout.hasPartial())
-        return fail(wanted.where, "'{}' cannot be partial: a checkpoint holds values, not terms", tensor.name);
-    for (std::size_t axis = 0; axis < wanted.layout.placements.size(); ++axis) {
-        const Placement& placement = wanted.layout.placements[axis];
-        if (!placement.isShard())
-            continue;
-        const std::int64_t length = tensor.shape[placement.axis], parts = wanted.layout.mesh.shape()[axis];
-        const std::int64_t each = (length + parts - 1) / parts;
-        if (each * (parts - 1) > length)
-            return fail(wanted.where,
-                        "Paddle cannot split axis {} of '{}' over {} ranks: {} pieces of {} exceed its {}",
-                        placement.axis, tensor.name, parts, parts - 1, each, length);
-    }
-    return {};
-}
-
-/// "linear_0.w_0_moment1_0" and "master_weights.linear_0.w_0" both belong to "linear_0.w_0".
-bool isStateOf(const SavedTensor& state, const SavedTensor& parameter) {
-    if (state.shape != parameter.shape)
-        return false;
-    const std::string padded = "." + state.name + ".";
-    for (const std::string& name : {parameter.name, parameter.keys.back(), parameter.internalName})
-        for (auto at = padded.find(name, 1); !name.empty() && at < padded.size() - name.size();
-             at = padded.find(name, at + 1))
-            if (std::string_view("._").find(padded[at - 1]) != std::string_view::npos &&
-                std::string_view("._").find(padded[at + name.size()]) != std::string_view::npos)
-                for (const char* mark : {"moment", "master", "velocity", "opt"})
-                    if (state.optimizerState || state.name.find(mark) != std::string::npos)
-                        return true;
-    return false;
-}
-
-void warnOfLayout(const Checkpoint& checkpoint, const SavedTensor& tensor, const Layout& layout,
-                  std::vector<Finding>& findings) {
-    const auto uneven = unevenSplit(layout, tensor.shape);
-    if (uneven && (checkpoint.format == Format::ModelState || checkpoint.format == Format::Engine))
-        findings.push_back(findingAbout(
-            tensor.name, Severity::Warning, "paddle_drops_remainder",
-            fmt::format("In '{}', {}; Paddle's Converter would drop the remainder.", tensor.name,
-                        uneven->text(layout.mesh)),
-            "Here the last piece is shorter, as in Paddle 3's dist tensors. Only distcp can hold such pieces."));
-    if (tensor.shape.empty() || !isSharded(checkpoint.format) || tensor.name.find("gate_up") == std::string::npos)
-        return;
-    const int meshAxis = layout.mapping(tensor.shape.size()).back();
-    const std::int64_t before = columnParts(tensor), after = meshAxis < 0 ? 1 : layout.mesh.shape()[meshAxis];
-    if (before != after)
-        findings.push_back(findingAbout(
-            tensor.name, Severity::Warning, "fused_order",
-            fmt::format("By its name '{}' is a fused FFN weight, and cutting its columns in {} instead of {} may mix "
-                        "gate and up.",
-                        tensor.name, after, before),
-            fmt::format(
-                "If each rank fused its own columns, split it with --ranks {} and fuse it with --ranks {} first.",
-                before, after)));
 }
 
 } // namespace
@@ -194,39 +134,66 @@ std::int64_t columnParts(const SavedTensor& tensor) {
     return std::max<std::int64_t>(std::ssize(columns), 1);
 }
 
-Result<NamedLayouts> completeLayouts(const Checkpoint& checkpoint, std::span<const WantedLayout> wanted,
-                                     const ProcessMesh& everyone, std::vector<Finding>& findings) {
-    NamedLayouts layouts;
-    std::vector<const SavedTensor*> named;
-    for (const WantedLayout& entry : wanted) {
-        const auto tensor = checkpoint.tensor(entry.tensor);
-        if (!tensor) {
-            findings.push_back(findingAbout(entry.tensor, Severity::Warning, "name_on_one_side",
-                                            fmt::format("'{}' is only in the layout.", entry.tensor),
-                                            "In the checkpoint, " + tensor.error().message));
-            continue;
+Result<std::vector<ColumnRun>> columnRunsOf(std::int64_t width, std::size_t parts, const Fusion& fusion) {
+    const Interleaving order = SS_TRY(interleavingOf(fusion, parts));
+    const std::int64_t units = std::accumulate(order.units.begin(), order.units.end(), std::int64_t{0});
+    if (width == 0 || width % units != 0)
+        return fail("{} columns cannot be cut in {} equal {}", width, units, fusion.heads ? "heads" : "parts");
+    const std::int64_t each = width / units;
+    std::vector<ColumnRun> runs;
+    for (std::int64_t group = 0; group < order.groups; ++group)
+        for (std::size_t part = 0; part < parts; ++part) {
+            const std::int64_t count = order.units[part] / order.groups;
+            for (std::int64_t index = group * count; index < (group + 1) * count; ++index) {
+                const std::int64_t start = std::ssize(runs) * each;
+                runs.push_back({{start, start + each}, static_cast<int>(part), index, group});
+            }
         }
-        SS_TRY(checkFits(**tensor, entry));
-        layouts[entry.tensor] = entry.layout;
-        named.push_back(*tensor);
-    }
-    for (const auto& [name, tensor] : checkpoint.tensors) {
-        if (!layouts.contains(name)) {
-            const SavedTensor* owner = nullptr;
-            for (const SavedTensor* parameter : named)
-                if (isStateOf(tensor, *parameter) && (owner == nullptr || parameter->name.size() > owner->name.size()))
-                    owner = parameter;
-            layouts[name] = owner != nullptr ? layouts[owner->name] : Layout::replicated(everyone);
-            findings.push_back(
-                owner != nullptr
-                    ? findingAbout(name, Severity::Info, "follows_parameter",
-                                   fmt::format("'{}' is laid out like '{}'.", name, owner->name))
-                    : findingAbout(name, Severity::Warning, "name_on_one_side",
-                                   fmt::format("'{}' is not in the layout, so every rank gets all of it.", name)));
-        }
-        warnOfLayout(checkpoint, tensor, layouts[name], findings);
-    }
-    return layouts;
+    return runs;
+}
+
+Result<std::vector<Finding>> applyFusion(Checkpoint& checkpoint, const FusionRequest& request) {
+    const Location where{checkpoint.path.string()};
+    if (request.from.empty() || request.to.empty() || (request.fuses ? request.to : request.from).size() != 1)
+        return fail("{} must name one tensor", request.fuses ? "--to" : "--from");
+    if (std::ranges::count(request.to, "") > 0)
+        return fail("--to has an empty name");
+    std::vector<const SavedTensor*> sources;
+    sources.reserve(request.from.size());
+    for (const std::string& name : request.from)
+        sources.push_back(SS_TRY(checkpoint.tensor(name)));
+    const Fusion fusion{request.heads, request.kvHeads, request.ranks.value_or(1)};
+    const auto make = [&]() -> Result<std::vector<SavedTensor>> {
+        if (request.fuses)
+            return std::vector{SS_TRY(fuse(sources, request.to.front(), fusion))};
+        return splitFused(*sources.front(), request.to, fusion);
+    };
+    const auto made = make();
+    if (!made)
+        return failAt(where, made.error());
+
+    std::vector<Finding> findings;
+    const std::int64_t parts = columnParts(*sources.front());
+    if (!request.ranks && parts > 1 && (!fusion.heads || fusion.kvHeads.value_or(*fusion.heads) % parts != 0))
+        findings.push_back(findingAbout(
+            request.from.front(), Severity::Warning, "fused_order",
+            fmt::format("The columns of '{}' are split over {} ranks, and Paddle fuses each rank's own, but here "
+                        "they are taken as one device's.",
+                        request.from.front(), parts),
+            fmt::format("For the order that those ranks have, give --ranks {}.", parts)));
+    for (const std::string& name : request.from)
+        checkpoint.tensors.erase(name);
+    for (const SavedTensor& tensor : *made)
+        if (!checkpoint.tensors.emplace(tensor.name, tensor).second)
+            return fail(where, "there is a tensor '{}' already", tensor.name);
+    return findings;
+}
+
+std::vector<std::string> namesIn(std::string_view list) {
+    std::vector<std::string> names;
+    for (const std::string_view name : split(list, ','))
+        names.emplace_back(trimmed(name));
+    return names;
 }
 
 } // namespace shardscope::checkpoint

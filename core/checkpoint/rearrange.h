@@ -1,6 +1,6 @@
 #pragma once
 
-// New layouts, and fused or split weights. Nothing is copied: the results point at the bytes of their sources.
+// Fused or split weights. Nothing is copied: the results point at the bytes of their sources.
 
 #include "checkpoint/checkpoint.h"
 
@@ -24,17 +24,28 @@ Result<std::vector<SavedTensor>> splitFused(const SavedTensor& fused, std::span<
 /// In how many parts the stored pieces cut the last axis.
 std::int64_t columnParts(const SavedTensor& tensor);
 
-/// What the user asked of one tensor.
-struct WantedLayout {
-    std::string tensor;
-    Layout layout;
-    std::size_t tensorAxes = 0;
-    Location where;
+/// One head of a QKV weight, or one rank's share of a part of an FFN weight.
+struct ColumnRun {
+    Interval columns;
+    /// For QKV: 0, 1 and 2 are Q, K and V.
+    int part = 0;
+    /// Among the runs of its part.
+    std::int64_t index = 0;
+    /// The runs of a group must stay on one rank.
+    std::int64_t group = 0;
 };
+/// From left to right.
+Result<std::vector<ColumnRun>> columnRunsOf(std::int64_t width, std::size_t parts, const Fusion& fusion);
 
-/// A layout for every tensor. Unnamed state of a parameter's shape follows that parameter; anything else that is
-/// not named is replicated over `everyone`, with a warning.
-Result<NamedLayouts> completeLayouts(const Checkpoint& checkpoint, std::span<const WantedLayout> wanted,
-                                     const ProcessMesh& everyone, std::vector<Finding>& findings);
+struct FusionRequest {
+    /// Otherwise it splits.
+    bool fuses = true;
+    std::vector<std::string> from, to;
+    std::optional<std::int64_t> heads, kvHeads, ranks;
+};
+/// Replaces the tensors `from` by those `to`. After an error, `checkpoint` is of no further use.
+Result<std::vector<Finding>> applyFusion(Checkpoint& checkpoint, const FusionRequest& request);
+/// "q, k,v" has three.
+std::vector<std::string> namesIn(std::string_view list);
 
 } // namespace shardscope::checkpoint

@@ -9,8 +9,7 @@ namespace shardscope::checkpoint {
 /// they are not beside the model_state files.
 Result<Checkpoint> readCheckpoint(const std::filesystem::path& path, const std::filesystem::path& attributes = {});
 
-/// Reads a YAML file with a scenario's `meshes` and `shard`, and gives a layout for every tensor of `checkpoint`.
-Result<NamedLayouts> readLayouts(const std::filesystem::path& file, const Checkpoint& checkpoint,
-                                 std::vector<Finding>& findings);
+/// What to give `readCheckpoint` if `path` is a sharded checkpoint, or one rank's file of one.
+std::optional<std::filesystem::path> shardedCheckpointAt(const std::filesystem::path& path);
 
 } // namespace shardscope::checkpoint

@@ -7,6 +7,8 @@
 
 namespace shardscope::checkpoint {
 
+/// What a file that starts with these bytes would be.
+std::optional<Format> tensorFileFormat(std::string_view head);
 /// The tensors have one piece each, on rank 0. The format is recognised by content.
 Result<Checkpoint> readTensorFile(const std::filesystem::path& file);
 

@@ -4,6 +4,7 @@
 #include "checkpoint/checks.h"
 #include "io/checkpoint/draft.h"
 #include "io/checkpoint/pickling.h"
+#include "io/checkpoint/reader.h"
 #include "io/checkpoint/tensor_file.h"
 #include "sharding/split_rule.h"
 
@@ -60,6 +61,9 @@ public:
 
     Result<void> write() {
         const std::map<Rank, Cuts> byRank = cuts();
+        for (const auto& [rank, held] : byRank)
+            for (const Cut& cut : held)
+                m_total += elementCount(shapeOf(cut.region)) * sizeOf(cut.tensor->dtype);
         SS_TRY(m_draft.begin(m_checkpoint.files));
         if (m_options.format == Format::Distcp) {
             SS_TRY(writeDistcp(byRank));
@@ -74,6 +78,11 @@ public:
                    : m_options.format == Format::Safetensors ? writeSafetensors(all)
                                                              : writeStream(all));
         }
+        if (isSharded(m_options.format))
+            for (const auto& [name, bytes] : m_options.companions) {
+                m_draft.startFile(name);
+                m_draft.write(bytes);
+            }
         return m_draft.commit();
     }
 
@@ -107,6 +116,8 @@ private:
     Result<void> writeValues(const Cut& cut) {
         return streamRegion(*cut.tensor, cut.region, m_progress, [&](std::string_view bytes) {
             m_draft.write(bytes);
+            m_done += std::ssize(bytes);
+            m_progress.setFraction(static_cast<double>(m_done) / static_cast<double>(m_total));
             return m_draft.status();
         });
     }
@@ -306,6 +317,7 @@ private:
     const WriteOptions& m_options;
     Progress& m_progress;
     Draft m_draft;
+    Bytes m_total = 0, m_done = 0;
 };
 
 std::vector<std::string> valuesWithoutPlace(const Checkpoint& checkpoint, Format format) {
@@ -318,14 +330,41 @@ std::vector<std::string> valuesWithoutPlace(const Checkpoint& checkpoint, Format
     return names;
 }
 
+Result<std::vector<Finding>> verifyWritten(const Checkpoint& checkpoint, const WriteOptions& options,
+                                           Progress& progress) {
+    Checkpoint written = SS_TRY(readCheckpoint(options.out));
+    // A stream has no names, and its records are in the order of ours.
+    if (options.format == Format::TensorStream && written.tensors.size() == checkpoint.tensors.size()) {
+        auto records = std::exchange(written.tensors, {});
+        for (const auto& [name, tensor] : checkpoint.tensors)
+            written.tensors[name] = std::move(records.extract(records.begin()).mapped());
+    }
+    std::vector<Finding> findings = SS_TRY(compare(checkpoint, written, {}, progress)).findings;
+    for (Finding& finding : SS_TRY(check(written, Depth::Replicas, progress)))
+        if (finding.severity == Severity::Error)
+            findings.push_back(std::move(finding));
+    return findings;
+}
+
 } // namespace
 
-Result<std::vector<Finding>> writeCheckpoint(const Checkpoint& checkpoint, const NamedLayouts& layouts,
-                                             const WriteOptions& options, Progress& progress) {
+Result<void> checkOptions(const WriteOptions& options) {
     if (options.format == Format::Distcp && options.release == Release::Paddle26)
         return fail("distcp is written for Paddle 3.0 or 3.3, not 2.6");
     if (options.safetensors && (options.format != Format::Distcp || options.release != Release::Paddle33))
         return fail("only the distcp of Paddle 3.3 can keep its pieces in safetensors");
+    return {};
+}
+
+WriteOptions optionsLike(const Checkpoint& checkpoint) {
+    return {.format = isSharded(checkpoint.format) ? checkpoint.format : Format::Distcp,
+            .release = checkpoint.release.value_or(Release::Paddle33),
+            .safetensors = checkpoint.safetensors};
+}
+
+Result<std::vector<Finding>> writeCheckpoint(const Checkpoint& checkpoint, const NamedLayouts& layouts,
+                                             const WriteOptions& options, Progress& progress) {
+    SS_TRY(checkOptions(options));
     std::vector<Finding> findings;
     for (const auto& [name, tensor] : checkpoint.tensors) {
         if (const auto gap = firstGap(tensor))
@@ -347,6 +386,9 @@ Result<std::vector<Finding>> writeCheckpoint(const Checkpoint& checkpoint, const
              .message = fmt::format("The {} format has no place for {}.", nameOf(options.format), listInWords(lost))});
     progress.begin("Writing " + options.out.string());
     SS_TRY(Writer(checkpoint, layouts, options, progress).write());
+    if (options.verify)
+        for (Finding& finding : SS_TRY(verifyWritten(checkpoint, options, progress)))
+            findings.push_back(std::move(finding));
     return findings;
 }
 

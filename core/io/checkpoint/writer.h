@@ -13,7 +13,16 @@ struct WriteOptions {
     bool safetensors = false;
     /// An earlier checkpoint at `out` may be replaced. The input never is.
     bool replace = false;
+    /// Reads the output again, and compares every value with the input's.
+    bool verify = false;
+    /// Further files of a folder, by name: an Engine's programs.
+    std::map<std::string, std::string> companions;
 };
+
+/// Fails if no release of Paddle has such a format.
+Result<void> checkOptions(const WriteOptions& options);
+/// The input's own format and release where it is sharded, else the distcp of 3.3.
+WriteOptions optionsLike(const Checkpoint& checkpoint);
 
 /// Streams `checkpoint` to `options.out`, which appears whole or not at all. A sharded format needs a layout for every
 /// tensor. The findings say what the format cannot hold, and what Paddle would load wrongly.

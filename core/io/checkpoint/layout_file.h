@@ -1,0 +1,15 @@
+#pragma once
+
+// A YAML file with a scenario's `meshes` and `shard`, and what is `fused`.
+
+#include "checkpoint/conversion.h"
+
+namespace shardscope::checkpoint {
+
+Result<Target> readTarget(const std::filesystem::path& file);
+/// YAML that reads back as `target`.
+std::string writeTarget(const Target& target);
+/// Whether it has meshes or fused weights, and no job.
+bool isLayoutFile(const std::filesystem::path& file);
+
+} // namespace shardscope::checkpoint
