@@ -28,7 +28,7 @@ void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
     findings.insert(findings.end(), more.begin(), more.end());
 }
 
-std::string summaryOf(const Checkpoint& saved) {
+std::string headingOf(const Checkpoint& saved) {
     Bytes bytes = 0;
     for (const auto& [name, tensor] : saved.tensors)
         bytes += tensor.bytes();
@@ -76,7 +76,7 @@ public:
 
 private:
     Result<void> use(Checkpoint& saved, Report& report, Progress& progress) override {
-        report.text = summaryOf(saved);
+        report.text = headingOf(saved);
         report.json = {{"format", nameOf(saved.format)}, {"tensor_count", saved.tensors.size()}};
         for (const auto& [key, value] : saved.additionInfo) {
             report.json["addition_info"][key] = value;
@@ -380,7 +380,7 @@ private:
     Result<void> use(Checkpoint& saved, Report& report, Progress& progress) override {
         if (m_tolerance && !(*m_tolerance >= 0))
             return fail("--tolerance must be 0 or more");
-        report.text = summaryOf(saved);
+        report.text = headingOf(saved);
         report.json["tensor_count"] = saved.tensors.size();
         // Only the first of replicas is compared, so equality says nothing of the others unless they are checked too.
         report.findings = SS_TRY(check(saved, m_verifies ? Depth::Values : Depth::Replicas, progress));
@@ -405,7 +405,7 @@ private:
                                                   {"position", difference.position},
                                                   {"values", {difference.left, difference.right}},
                                                   {"largest", difference.largest}});
-        report.text += summaryOf(other) + fmt::format("Equal: {} of {}.\n", formatCount(comparison.equalTensors),
+        report.text += headingOf(other) + fmt::format("Equal: {} of {}.\n", formatCount(comparison.equalTensors),
                                                       formatCount(std::ssize(saved.tensors), "tensor"));
         return {};
     }

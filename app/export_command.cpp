@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ui/scene/export.h"
+#include "workspace/checkpoint_report.h"
 
 #include <QGuiApplication>
 
@@ -48,6 +49,9 @@ Result<Moment> endOfStep(std::int64_t step, const Recording& recording) {
 }
 
 Result<void> checkVariable(const Workspace& workspace, const std::string& name) {
+    if (workspace.checkpoint)
+        if (const auto saved = workspace.checkpoint->saved().tensor(name); saved || !workspace.job)
+            return saved ? Result<void>() : Failure(saved.error());
     std::vector<ProgramPtr> programs = workspace.recording ? workspace.recording->programs : std::vector<ProgramPtr>();
     if (workspace.plan && workspace.plan->source)
         programs.push_back(workspace.plan->source);

@@ -1,7 +1,9 @@
+#include "app/checkpoint_summary.h"
 #include "app/command.h"
 #include "app/trace_json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "io/checkpoint/reader.h"
 #include "io/npz.h"
 #include "io/program_reader.h"
 #include "io/recognise.h"
@@ -30,6 +32,8 @@ std::string_view nameOf(FileKind kind) {
         return "trace";
     case FileKind::Checkpoint:
         return "checkpoint";
+    case FileKind::Layout:
+        return "layout";
     case FileKind::Unknown:
         break;
     }
@@ -203,16 +207,21 @@ public:
     std::string name() const override { return "info"; }
     std::string summary() const override { return "Say what a file or folder is, with its counts"; }
     std::vector<Option> options() override {
-        return {{"path", "A program, a scenario, a trace, an .npz file or a folder", &m_path, true}};
+        return {{"path", "A program, a scenario, a trace, a checkpoint, an .npz file or a folder", &m_path, true}};
     }
 
     Result<Report> run(Progress& progress) override {
         std::error_code ignored;
         const bool folder = fs::is_directory(m_path, ignored);
-        const FileKind kind = folder ? FileKind::Unknown : SS_TRY(recognise(m_path));
+        const bool sharded = !fs::is_regular_file(m_path, ignored) && checkpoint::shardedCheckpointAt(m_path);
+        const FileKind kind = sharded ? FileKind::Checkpoint : folder ? FileKind::Unknown : SS_TRY(recognise(m_path));
         Report report;
-        report.json["kind"] = folder ? "folder" : nameOf(kind);
-        report.text = fmt::format("{}: {}\n", m_path, folder ? "folder" : nameOf(kind));
+        report.json["kind"] = folder && !sharded ? "folder" : nameOf(kind);
+        report.text = fmt::format("{}: {}\n", m_path, folder && !sharded ? "folder" : nameOf(kind));
+        if (kind == FileKind::Checkpoint)
+            SS_TRY(describeCheckpoint(m_path, report, progress));
+        else if (kind == FileKind::Layout)
+            SS_TRY(describeLayoutFile(m_path, report));
         if (folder)
             SS_TRY(describeFolder(m_path, report));
         else if (kind == FileKind::Program)

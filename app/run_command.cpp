@@ -1,3 +1,4 @@
+#include "app/checkpoint_summary.h"
 #include "app/command.h"
 #include "base/units.h"
 #include "io/files.h"
@@ -249,9 +250,11 @@ public:
         const WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, m_options, progress));
         if (!workspace->run)
             return fail(Location{m_inputs.front()}, "this is not a job that can be simulated");
+        Report report{runJson(*workspace), runText(*workspace), workspace->findings};
+        SS_TRY(reportSavedCheckpoints(*workspace, m_out, report, progress));
         if (!m_out.empty())
             SS_TRY(writeResults(*workspace->run, m_out));
-        return Report{runJson(*workspace), runText(*workspace), workspace->findings};
+        return report;
     }
 
 private:

@@ -1,6 +1,7 @@
 #include "io/recognise.h"
 
 #include "base/text.h"
+#include "io/checkpoint/tensor_file.h"
 #include "io/file_content.h"
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
@@ -21,6 +22,11 @@ struct Head {
 
     bool isJsonObject() const { return trimmed(text).starts_with('{'); }
     bool has(std::string_view part) const { return text.find(part) != std::string::npos; }
+    /// Only the start is decoded, and a long `shard` may stand before the job.
+    bool laterNamesJob() const {
+        return std::ranges::any_of(std::array{"\nprogram:", "\nsketch:", "\nranks:", "\nmodel:"},
+                                   [&](const char* key) { return bytes.find(key) != std::string_view::npos; });
+    }
     bool hasKey(std::string_view key) const { return std::ranges::find(yamlKeys, key) != yamlKeys.end(); }
 };
 
@@ -63,6 +69,25 @@ bool isCluster(const Head& head) {
            head.hasKey("devices_per_host") || head.hasKey("within_host") || head.hasKey("between_hosts");
 }
 
+bool isCheckpoint(const Head& head) {
+    // A pickle's second byte is its protocol. A stream's first record has a short description after its 16 zeros.
+    const auto format = checkpoint::tensorFileFormat(head.bytes);
+    if (format == checkpoint::Format::Pickle)
+        return head.bytes.size() > 2 && head.bytes[1] >= 2 && head.bytes[1] <= 5;
+    if (format == checkpoint::Format::TensorStream)
+        return head.bytes.size() > 20 && head.bytes.find_first_not_of('\0') == 16 && head.bytes[20] == 0x08;
+    return format.has_value();
+}
+
+/// The layout to convert a checkpoint to: meshes or fused weights, and nothing of a job.
+bool isLayout(const Head& head) {
+    const auto fits = [](const std::string& key) {
+        return key == "meshes" || key == "shard" || key == "fused" || key == "title" || key == "about";
+    };
+    return (head.hasKey("meshes") || head.hasKey("fused")) && std::ranges::all_of(head.yamlKeys, fits) &&
+           !head.laterNamesJob();
+}
+
 /// Most of its keys are a scenario's or nearly so. A file with a slip in it then gets the scenario reader's error.
 bool isScenario(const Head& head) {
     if (head.isJsonObject())
@@ -82,10 +107,9 @@ struct Recogniser {
 
 /// The first that matches wins. A new format adds one line.
 constexpr std::array kRecognisers = {
-    Recogniser{FileKind::Values, isValues},
-    Recogniser{FileKind::Program, isProgram},
-    Recogniser{FileKind::Cluster, isCluster},
-    Recogniser{FileKind::Scenario, isScenario},
+    Recogniser{FileKind::Values, isValues},   Recogniser{FileKind::Checkpoint, isCheckpoint},
+    Recogniser{FileKind::Program, isProgram}, Recogniser{FileKind::Cluster, isCluster},
+    Recogniser{FileKind::Layout, isLayout},   Recogniser{FileKind::Scenario, isScenario},
 };
 
 } // namespace

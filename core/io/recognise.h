@@ -6,7 +6,7 @@
 
 namespace shardscope {
 
-enum class FileKind : std::uint8_t { Program, Scenario, Values, Cluster, Trace, Checkpoint, Unknown };
+enum class FileKind : std::uint8_t { Program, Scenario, Values, Cluster, Trace, Checkpoint, Layout, Unknown };
 
 /// What a file is, from the start of its content and never from its name. It fails if the file cannot be read, is
 /// empty, or is only a Git LFS pointer.

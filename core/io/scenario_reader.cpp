@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "io/checkpoint/scenario_sections.h"
 #include "io/faults.h"
 #include "io/file_content.h"
 #include "io/program_formats.h"
@@ -294,6 +295,8 @@ constexpr Key kKeys[] = {
     {"ordering", readFaultSection},
     {"ps", readWithServers},
     {"data", readWithServers},
+    {checkpoint::kLoadKey, checkpoint::keepLoadSection},
+    {checkpoint::kSaveKey, checkpoint::keepSaveSection},
     {"model", nullptr},
     {"parallel", nullptr},
 };

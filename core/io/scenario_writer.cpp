@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "io/checkpoint/scenario_sections.h"
 #include "io/scenario.h"
 #include "io/yaml_field.h"
 
@@ -111,7 +112,7 @@ public:
         annotations();
         training();
         for (const auto& [key, field] : s.sections)
-            section(key, *field);
+            section(key, key == checkpoint::kLoadKey ? checkpoint::loadSectionFrom(*field, m_folder) : *field);
         return m_out;
     }
 

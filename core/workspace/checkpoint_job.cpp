@@ -24,7 +24,8 @@ constexpr const char* kStepTensor = "trained_steps";
 /// A larger checkpoint gives a job only its shapes, unless values are asked for.
 constexpr Bytes kMostLoadedByDefault = Bytes{2} << 30;
 
-/// What lasts from step to step, with its declaration on the first rank that has it. Gradients do not.
+/// What lasts from step to step, with its declaration on the first rank that has it. Gradients do not, nor the
+/// counters of gradient merge, which belong to one schedule.
 std::map<std::string, const Variable*> lastingVariables(const Job& job) {
     std::map<std::string, const Variable*> state;
     std::set<const Program*> seen;
@@ -32,7 +33,7 @@ std::map<std::string, const Variable*> lastingVariables(const Job& job) {
         if (seen.insert(rank.main.get()).second)
             for (const Variable& variable : rank.main->variables())
                 if (variable.persistable && variable.kind == VarKind::Dense &&
-                    variable.name.find("@GRAD") == std::string::npos)
+                    variable.name.find("@GRAD") == std::string::npos && !variable.name.starts_with("gradient_merge"))
                     state.try_emplace(variable.name, &variable);
     return state;
 }
@@ -199,7 +200,8 @@ Result<Checkpoint> stateAt(const Workspace& workspace, int step, Progress& progr
 
 } // namespace
 
-Result<void> startFromCheckpoint(BuiltJob& built, Workspace& workspace, Progress& progress) {
+Result<void> startFromCheckpoint(BuiltJob& built, const OpenOptions& options, Workspace& workspace,
+                                 Progress& progress) {
     const Scenario& scenario = *workspace.scenario;
     const auto request = SS_TRY(checkpoint::loadRequestOf(scenario));
     if (!request)
@@ -210,7 +212,7 @@ Result<void> startFromCheckpoint(BuiltJob& built, Workspace& workspace, Progress
     Bytes bytes = 0;
     for (const auto& [name, tensor] : saved->tensors)
         bytes += tensor.bytes();
-    const auto fidelity = workspace.options.fidelity ? workspace.options.fidelity : scenario.fidelity;
+    const auto fidelity = options.fidelity ? options.fidelity : scenario.fidelity;
     const bool withValues = fidelity == Fidelity::Values || bytes <= kMostLoadedByDefault;
     if (!withValues && !fidelity)
         built.assumed.push_back(
@@ -260,7 +262,9 @@ Result<void> takeCheckpoints(Workspace& workspace, Progress& progress) {
         saved->safetensors = options.safetensors;
         if (options.format == checkpoint::Format::ModelState)
             saved->additionInfo = {{"epoch", 0}, {"batch", step}, {"batch_size", 0}};
-        if (options.format == checkpoint::Format::Engine)
+        // Programs with micro-batches or merged gradients need a schedule and counters, which the files have no place
+        // for.
+        if (options.format == checkpoint::Format::Engine && !job.pipeline && workspace.scenario->accumulate == 1)
             options.companions = engineCompanions(job, saved->prefix);
         SS_TRY(addCheckpoint(
             workspace,

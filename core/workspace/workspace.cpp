@@ -7,6 +7,8 @@
 #include "base/units.h"
 #include "sim/active_faults.h"
 #include "workspace/bare_inputs.h"
+#include "workspace/checkpoint_job.h"
+#include "workspace/checkpoint_report.h"
 #include "workspace/job_builder.h"
 #include "workspace/ps_run.h"
 #include "workspace/trace_workspace.h"
@@ -128,6 +130,7 @@ Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache
     if (scenario.keys.contains("ps"))
         return runPsJob(workspace, options, progress);
     BuiltJob built = SS_TRY(buildJob(scenario, options, programs, progress));
+    SS_TRY(startFromCheckpoint(built, options, workspace, progress));
     const auto job = std::make_shared<Job>(std::move(built.job));
     workspace.job = job;
     workspace.plan = built.plan;
@@ -136,7 +139,7 @@ Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache
     workspace.layouts = job->layouts;
     append(workspace.assumed, std::move(built.assumed));
     if (built.plan) {
-        workspace.findings = built.plan->findings;
+        append(workspace.findings, built.plan->findings);
         append(workspace.findings, avoidableTraffic(*built.plan, job->cluster));
     }
     if (options.planOnly)
@@ -151,6 +154,7 @@ Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache
     append(workspace.findings, run.findings);
     append(workspace.findings, diagnoseHang(*run.recording));
     append(workspace.findings, stateFindings(*job, run));
+    SS_TRY(takeCheckpoints(workspace, progress));
     const bool ranToEnd = run.outcome == Outcome::Finished;
     if (built.twin && job->fidelity == Fidelity::Values && ranToEnd)
         SS_TRY(runTwin(std::move(*built.twin), workspace, progress));
@@ -188,6 +192,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
 } // namespace
 
 Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
+    if (WorkspacePtr saved = SS_TRY(openCheckpoint(paths, options, progress)))
+        return saved;
     if (WorkspacePtr traces = SS_TRY(openTraces(paths, options, progress)))
         return traces;
     ProgramCache programs(progress);

@@ -99,12 +99,4 @@ std::string writeTarget(const Target& target) {
     return text;
 }
 
-bool isLayoutFile(const std::filesystem::path& file) {
-    constexpr std::size_t kLargest = 64 << 20;
-    const auto root = parseYaml(readContent(file, kLargest).value_or(""), file.string());
-    const auto has = [&](const char* key) { return root->find(key) != nullptr; };
-    return root && (has("meshes") || has("fused")) && !has("program") && !has("sketch") && !has("ranks") &&
-           !has("model");
-}
-
 } // namespace shardscope::checkpoint

@@ -9,7 +9,5 @@ namespace shardscope::checkpoint {
 Result<Target> readTarget(const std::filesystem::path& file);
 /// YAML that reads back as `target`.
 std::string writeTarget(const Target& target);
-/// Whether it has meshes or fused weights, and no job.
-bool isLayoutFile(const std::filesystem::path& file);
 
 } // namespace shardscope::checkpoint
