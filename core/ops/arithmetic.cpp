@@ -12,10 +12,10 @@ namespace {
 
 /// Leaves the result in `x`.
 template <typename T>
-using Loop = void (*)(T* x, const T* y, std::int64_t count);
+using PairLoop = void (*)(T* x, const T* y, std::int64_t count);
 
 template <typename T, typename Function>
-Loop<T> loopOf(Function) {
+PairLoop<T> pairLoopOf(Function) {
     return [](T* x, const T* y, std::int64_t count) {
 #pragma omp simd
         for (std::int64_t i = 0; i < count; ++i)
@@ -26,14 +26,14 @@ Loop<T> loopOf(Function) {
 struct Binary {
     std::string_view name;
     std::string_view desc;
-    Loop<double> real = nullptr;
+    PairLoop<double> real = nullptr;
     /// Ids are 64 bits wide, which a double cannot hold. Without this loop, integers go through `real`.
-    Loop<std::int64_t> whole = nullptr;
+    PairLoop<std::int64_t> whole = nullptr;
     /// Empty if there is no gradient.
     std::string_view gradientInputs;
     /// The derivatives. Null stands for 1, and for `ySign`.
-    Loop<double> byX = nullptr;
-    Loop<double> byY = nullptr;
+    PairLoop<double> byX = nullptr;
+    PairLoop<double> byY = nullptr;
     double ySign = 1;
     bool givesBool = false;
     bool divides = false;
@@ -101,7 +101,7 @@ Result<void> combineGradient(Call& call, const Binary& binary) {
     if (!call.computes())
         return {};
     const Tensor& incoming = call.input("out_grad");
-    const auto give = [&](std::string_view port, const Tensor& operand, Loop<double> derivative, double sign) {
+    const auto give = [&](std::string_view port, const Tensor& operand, PairLoop<double> derivative, double sign) {
         if (!call.wants(port))
             return;
         if (derivative == nullptr && sign == 1 && operand.count() == incoming.count())
@@ -120,12 +120,12 @@ Result<void> combineGradient(Call& call, const Binary& binary) {
             double* out = block.of[0];
             if (derivative != nullptr) {
                 derivative(block.of[1], block.of[2], block.count);
-                loopOf<double>(std::multiplies())(out, block.of[1], block.count);
+                pairLoopOf<double>(std::multiplies())(out, block.of[1], block.count);
             }
             for (std::int64_t i = 0; sign != 1 && i < block.count; ++i)
                 out[i] *= sign;
             for (std::int64_t start = 0; work.sumCount > 0 && start < block.count; start += work.row)
-                loopOf<double>(std::plus())(block.sums, out + start, work.row);
+                pairLoopOf<double>(std::plus())(block.sums, out + start, work.row);
         });
         if (work.sumCount > 0)
             call.fill(port, results.sums);
@@ -154,8 +154,10 @@ void add(Registry& registry, const Binary& binary) {
 
 template <typename Function>
 void addTest(Registry& registry, std::string_view name, Function function) {
-    add(registry,
-        {.name = name, .real = loopOf<double>(function), .whole = loopOf<std::int64_t>(function), .givesBool = true});
+    add(registry, {.name = name,
+                   .real = pairLoopOf<double>(function),
+                   .whole = pairLoopOf<std::int64_t>(function),
+                   .givesBool = true});
 }
 
 /// Integers wrap, as on a device.
@@ -175,72 +177,72 @@ void addBinaries(Registry& registry) {
     using I = std::int64_t;
     add(registry, {.name = "add",
                    .desc = "elementwise_add grad_add",
-                   .real = loopOf<double>([](double x, double y) { return x + y; }),
-                   .whole = loopOf<I>([](Bits x, Bits y) { return x + y; }),
+                   .real = pairLoopOf<double>([](double x, double y) { return x + y; }),
+                   .whole = pairLoopOf<I>([](Bits x, Bits y) { return x + y; }),
                    .gradientInputs = "x~ y~ out_grad"});
     add(registry, {.name = "subtract",
                    .desc = "elementwise_sub",
-                   .real = loopOf<double>([](double x, double y) { return x - y; }),
-                   .whole = loopOf<I>([](Bits x, Bits y) { return x - y; }),
+                   .real = pairLoopOf<double>([](double x, double y) { return x - y; }),
+                   .whole = pairLoopOf<I>([](Bits x, Bits y) { return x - y; }),
                    .gradientInputs = "x~ y~ out_grad",
                    .ySign = -1});
     add(registry, {.name = "multiply",
                    .desc = "elementwise_mul",
-                   .real = loopOf<double>([](double x, double y) { return x * y; }),
-                   .whole = loopOf<I>([](Bits x, Bits y) { return x * y; }),
+                   .real = pairLoopOf<double>([](double x, double y) { return x * y; }),
+                   .whole = pairLoopOf<I>([](Bits x, Bits y) { return x * y; }),
                    .gradientInputs = "x y out_grad",
-                   .byX = loopOf<double>([](double, double y) { return y; }),
-                   .byY = loopOf<double>([](double x, double) { return x; })});
+                   .byX = pairLoopOf<double>([](double, double y) { return y; }),
+                   .byY = pairLoopOf<double>([](double x, double) { return x; })});
     add(registry, {.name = "divide",
                    .desc = "elementwise_div",
-                   .real = loopOf<double>([](double x, double y) { return x / y; }),
-                   .whole = loopOf<I>([](I x, I y) { return quotient(x, y); }),
+                   .real = pairLoopOf<double>([](double x, double y) { return x / y; }),
+                   .whole = pairLoopOf<I>([](I x, I y) { return quotient(x, y); }),
                    .gradientInputs = "x y out? out_grad",
-                   .byX = loopOf<double>([](double, double y) { return 1 / y; }),
-                   .byY = loopOf<double>([](double x, double y) { return -x / y / y; }),
+                   .byX = pairLoopOf<double>([](double, double y) { return 1 / y; }),
+                   .byY = pairLoopOf<double>([](double x, double y) { return -x / y / y; }),
                    .divides = true});
     // In a tie the gradient goes to y, as in Paddle 2.
     const auto larger = [](auto x, auto y) { return x > y || x != x ? x : y; };
     const auto smaller = [](auto x, auto y) { return x < y || x != x ? x : y; };
     add(registry, {.name = "maximum",
                    .desc = "elementwise_max",
-                   .real = loopOf<double>(larger),
-                   .whole = loopOf<I>(larger),
+                   .real = pairLoopOf<double>(larger),
+                   .whole = pairLoopOf<I>(larger),
                    .gradientInputs = "x y out_grad",
-                   .byX = loopOf<double>([](double x, double y) { return x > y; }),
-                   .byY = loopOf<double>([](double x, double y) { return x <= y; })});
+                   .byX = pairLoopOf<double>([](double x, double y) { return x > y; }),
+                   .byY = pairLoopOf<double>([](double x, double y) { return x <= y; })});
     add(registry, {.name = "minimum",
                    .desc = "elementwise_min",
-                   .real = loopOf<double>(smaller),
-                   .whole = loopOf<I>(smaller),
+                   .real = pairLoopOf<double>(smaller),
+                   .whole = pairLoopOf<I>(smaller),
                    .gradientInputs = "x y out_grad",
-                   .byX = loopOf<double>([](double x, double y) { return x < y; }),
-                   .byY = loopOf<double>([](double x, double y) { return x >= y; })});
+                   .byX = pairLoopOf<double>([](double x, double y) { return x < y; }),
+                   .byY = pairLoopOf<double>([](double x, double y) { return x >= y; })});
     add(registry, {.name = "elementwise_pow",
-                   .real = loopOf<double>([](double x, double y) { return std::pow(x, y); }),
+                   .real = pairLoopOf<double>([](double x, double y) { return std::pow(x, y); }),
                    .gradientInputs = "x y out_grad",
-                   .byX = loopOf<double>([](double x, double y) { return y * std::pow(x, y - 1); }),
-                   .byY = loopOf<double>([](double x, double y) { return std::log(x) * std::pow(x, y); })});
+                   .byX = pairLoopOf<double>([](double x, double y) { return y * std::pow(x, y - 1); }),
+                   .byY = pairLoopOf<double>([](double x, double y) { return std::log(x) * std::pow(x, y); })});
     add(registry, {.name = "remainder",
                    .desc = "elementwise_mod",
-                   .real = loopOf<double>([](double x, double y) {
+                   .real = pairLoopOf<double>([](double x, double y) {
                        const double rest = std::fmod(x, y);
                        return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
                    }),
-                   .whole = loopOf<I>([](I x, I y) { return modulo(x, y); }),
+                   .whole = pairLoopOf<I>([](I x, I y) { return modulo(x, y); }),
                    .divides = true});
     add(registry,
         {.name = "floor_divide",
          .desc = "elementwise_floordiv",
-         .real = loopOf<double>([](double x, double y) { return std::floor(x / y); }),
-         .whole = loopOf<I>([](I x, I y) { return quotient(x, y) - (modulo(x, y) != 0 && (x < 0) != (y < 0)); }),
+         .real = pairLoopOf<double>([](double x, double y) { return std::floor(x / y); }),
+         .whole = pairLoopOf<I>([](I x, I y) { return quotient(x, y) - (modulo(x, y) != 0 && (x < 0) != (y < 0)); }),
          .divides = true});
     add(registry, {.name = "bitwise_and",
-                   .real = loopOf<double>([](double x, double y) { return x != 0 && y != 0; }),
-                   .whole = loopOf<I>([](I x, I y) { return x & y; })});
+                   .real = pairLoopOf<double>([](double x, double y) { return x != 0 && y != 0; }),
+                   .whole = pairLoopOf<I>([](I x, I y) { return x & y; })});
     add(registry, {.name = "bitwise_or",
-                   .real = loopOf<double>([](double x, double y) { return x != 0 || y != 0; }),
-                   .whole = loopOf<I>([](I x, I y) { return x | y; })});
+                   .real = pairLoopOf<double>([](double x, double y) { return x != 0 || y != 0; }),
+                   .whole = pairLoopOf<I>([](I x, I y) { return x | y; })});
     addTest(registry, "equal", [](auto x, auto y) { return x == y; });
     addTest(registry, "not_equal", [](auto x, auto y) { return x != y; });
     addTest(registry, "less_than", [](auto x, auto y) { return x < y; });
@@ -338,7 +340,7 @@ Result<void> addAll(Call& call) {
         dense.erase(dense.begin() + 1, dense.begin() + taken);
         dense[0] = runInBlocks(work, [&](const ElementBlock& block) {
                        for (std::ptrdiff_t term = 1; term < taken; ++term)
-                           loopOf<double>(std::plus())(block.of[0], block.of[term], block.count);
+                           pairLoopOf<double>(std::plus())(block.of[0], block.of[term], block.count);
                    }).tensors[0];
     }
     call.fill("out", dense[0]);
