@@ -23,6 +23,10 @@ public:
     /// A rule sets these where the entry's count for each element, or the sum of all tensors' bytes, would be wrong.
     std::optional<double> flops;
     std::optional<Bytes> bytes;
+    /// For a matrix product: see `Work`.
+    std::int64_t productRows = 0;
+    std::int64_t productDepth = 0;
+    std::int64_t productColumns = 0;
     /// Whether a result with as many rows as an operand takes over its LoD.
     bool sharesLod = true;
 

@@ -15,6 +15,7 @@ struct HeterReport;
 struct Prediction;
 struct PsReport;
 struct SavedView;
+struct TablesReport;
 struct TraceReport;
 
 struct OpenOptions {
@@ -51,6 +52,8 @@ struct Workspace {
     std::shared_ptr<const PsReport> ps;
     std::shared_ptr<const HeterReport> heter;
     std::shared_ptr<const CheckpointReport> checkpoint;
+    /// Tables without a program: a configuration, ids or saved rows.
+    std::shared_ptr<const TablesReport> tables;
     /// Where the predicted times come from, and how far to trust them.
     std::shared_ptr<const Prediction> prediction;
     /// The first value that differs from the reference, if one does.
