@@ -1,3 +1,4 @@
+#include "app/prediction_json.h"
 #include "app/sharding_json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -170,6 +171,10 @@ public:
             "{} {} from {} on {} to {} on {}\n\n{}\n{}\n{}\n", nameOf(request.dtype), formatShape(request.shape),
             request.from.placementsText(), compactText(request.from.mesh), request.to.placementsText(),
             compactText(request.to.mesh), stepsText(plan, m_all), formatTable(table), verdictOf(plan, trace.delivery));
+        if (time.total() && m_cost != "paddle") {
+            json["prediction"] = predictionJson(predictionOf(cluster));
+            report.text += fmt::format("Times are {}.\n", predictionOf(cluster).summary());
+        }
         if (!m_out.empty())
             SS_TRY(draw({plan.request, cluster}, report));
         return report;

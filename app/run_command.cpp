@@ -1,5 +1,6 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
+#include "app/prediction_json.h"
 #include "base/units.h"
 #include "io/files.h"
 #include "io/npz.h"
@@ -130,6 +131,7 @@ Json runJson(const Workspace& workspace) {
                  {"fidelity", nameOf(workspace.job->fidelity)},
                  {"release", workspace.release.empty() ? Json() : Json(workspace.release)},
                  {"step_time_us", run.stepTime == kNever ? Json() : Json(static_cast<double>(run.stepTime) / 1e3)},
+                 {"prediction", predictionJson(predictionOf(workspace.job->cluster))},
                  {"simulated_ops", run.simulatedOps},
                  {"peak_memory_bytes", run.peakMemory < 0 ? Json() : Json(run.peakMemory)},
                  {"fetch", fetchJson(run.fetched)},
@@ -183,9 +185,9 @@ std::string runText(const Workspace& workspace) {
                   {"job", fmt::format("{}, {}, {}, {}", formatCount(rankCount(run), "rank"),
                                       formatCount(job.steps, "step"), formatCount(run.simulatedOps, "op"),
                                       job.fidelity == Fidelity::Values ? "with values" : "shapes only")},
-                  {"step time", run.stepTime == kNever
-                                    ? std::string(kUnknownText)
-                                    : fmt::format("{} (simulated on {})", formatTime(run.stepTime), job.cluster.name)},
+                  {"step time", run.stepTime == kNever ? std::string(kUnknownText)
+                                                       : fmt::format("{} ({})", formatTime(run.stepTime),
+                                                                     predictionOf(job.cluster).summary())},
                   {"peak memory", formatBytes(run.peakMemory)}};
     if (!workspace.release.empty())
         table.rows.push_back({"Paddle", workspace.release});

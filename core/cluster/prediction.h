@@ -3,12 +3,14 @@
 // Where predicted times come from, and how far to trust them.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace shardscope {
 
+struct CalibrationReport;
 struct Cluster;
 
 enum class TimingKind : std::uint8_t { StepOnOneHost, StepOnSeveralHosts, Collective, Op };
@@ -42,6 +44,8 @@ struct Prediction {
     std::optional<Calibration> calibration;
     /// Its figures were changed after the fit, so the calibration's errors no longer hold.
     bool edited = false;
+    /// The fit itself, where files of timings are what is open; see workspace/calibration.h.
+    std::shared_ptr<const CalibrationReport> report;
 
     /// The accuracy that says most about a step's time, if any holds: that of the worse kind of step, or else the
     /// worst of the others.

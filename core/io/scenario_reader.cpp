@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "io/checkpoint/scenario_sections.h"
+#include "io/cluster_file.h"
 #include "io/faults.h"
 #include "io/file_content.h"
 #include "io/program_formats.h"
@@ -139,8 +140,12 @@ Result<void> readSeed(const Field& field, Scenario& scenario) {
 
 /// A bare word is a preset's name, unless a file has that name.
 Result<void> readCluster(const Field& field, Scenario& scenario) {
+    if (field.kind == Field::Kind::Mapping) {
+        scenario.cluster = writeInlineCluster(SS_TRY(readClusterKeys(field, "")));
+        return {};
+    }
     if (field.kind != Field::Kind::Scalar)
-        return field.mustBe("a preset's name or the path of a file");
+        return field.mustBe("a preset's name, the path of a file, or the keys of a cluster");
     const fs::path file = SS_TRY(readPath(field, scenario));
     std::error_code ignored;
     const bool isPath = field.scalar.find_first_of("./\\") != std::string::npos || fs::is_regular_file(file, ignored);

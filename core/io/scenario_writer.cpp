@@ -190,7 +190,9 @@ private:
             line(0, "fetch", names(s.fetch));
         if (s.seed != 0)
             line(0, "seed", fmt::to_string(s.seed));
-        if (s.cluster.find_first_of("./") == std::string::npos) {
+        if (s.cluster.starts_with('{')) {
+            line(0, "cluster", s.cluster);
+        } else if (s.cluster.find_first_of("./") == std::string::npos) {
             text(0, "cluster", s.cluster);
         } else {
             const std::string file = relative(s.cluster); // a bare word would be a preset's name

@@ -215,6 +215,9 @@ Result<void> flashAttention(Call& call) {
     call.declare("seed_offset", DType::Int64, {2});
     call.flops = (call.flag("causal") ? 2.0 : 4.0) * (gradient ? 2.5 : 1) * static_cast<double>(q.count()) *
                  static_cast<double>(k[1]);
+    call.productRows = q.shape()[1];
+    call.productDepth = q.shape()[3];
+    call.productColumns = k[1];
     const bool fits = withLength(k, 3, v[3]) == v && k[0] == q.shape()[0] && k[3] == q.shape()[3] && k[1] > 0 &&
                       k[2] > 0 && q.shape()[2] % k[2] == 0;
     const bool drops = call.real("dropout") > 0 && !call.flag("is_test");

@@ -121,6 +121,12 @@ Result<void> convolve(Call& call, bool transposed) {
     const int products = call.wants("out") + call.wants(xGradient) + call.wants("filter_grad");
     call.flops = 2.0 * products * static_cast<double>(convolution.patchLength()) *
                  static_cast<double>(std::max<std::int64_t>(elementCount(convolution.narrow.shape()), 0));
+    // A depthwise convolution has kernels of its own, and is no matrix product.
+    if (convolution.filtersPerGroup() > 1) {
+        call.productRows = elementCount(convolution.narrow.shape()) / convolution.narrow.channels;
+        call.productDepth = convolution.patchLength();
+        call.productColumns = convolution.filtersPerGroup();
+    }
     if (!call.computes())
         return {};
     const Reals filter = call.elements("filter");

@@ -244,7 +244,7 @@ Result<std::vector<Value>> Call::handOut(std::span<const Value> operands) {
 }
 
 Work Call::work(std::span<const Value> operands, std::span<const Value> results) const {
-    Work work;
+    Work work{.rows = productRows, .depth = productDepth, .columns = productColumns};
     std::int64_t largest = -1;
     const auto count = [&](const Value& value) {
         work.bytes = plusBytes(work.bytes, value);

@@ -129,6 +129,9 @@ Result<void> run(Call& call, const Product& product) {
     const int products = call.wants("out") + call.wants("x_grad") + call.wants("y_grad");
     call.flops = 2.0 * products * static_cast<double>(depth) *
                  static_cast<double>(std::max<std::int64_t>(elementCount(result), 0));
+    call.productRows = rowsOf(x, transposeX);
+    call.productDepth = depth;
+    call.productColumns = columnsOf(y, transposeY);
     if (!call.computes())
         return {};
     const Shape batch = SS_TRY(broadcastShapes(batchOf(x), batchOf(y)));

@@ -87,6 +87,7 @@ void Engine::wake(const Delivery& delivery) {
 
 GroupId Engine::addGroup(std::vector<Rank> members, bool isChannel) {
     m_groups.push_back({.isChannel = isChannel, .joinedBy = std::vector<std::uint32_t>(members.size())});
+    m_links.addGroup(m_cluster, members, isChannel);
     m_recording.groups.push_back(std::move(members));
     return static_cast<GroupId>(m_groups.size() - 1);
 }
@@ -148,13 +149,11 @@ void Engine::complete(GroupId group) {
     call.lastArrival = last.attempt.process;
     call.transferStart = std::max(last.arrival, state.lastEnd);
     if (call.kind != state.costedKind || call.bytes != state.costedBytes) {
-        const Bytes bytes = std::max<Bytes>(call.bytes, 0);
         state.costedKind = call.kind;
         state.costedBytes = call.bytes;
-        state.cost = state.isChannel ? m_cluster.transferTime(members[0], members[1], bytes)
-                                     : m_cluster.collectiveTime(call.kind, members, bytes);
+        state.cost = priceCall(m_cluster, call.kind, members, call.bytes);
     }
-    call.end = call.transferStart + state.cost;
+    call.end = call.transferStart + state.cost.time + m_links.book(group, state.cost, call.transferStart);
     if (m_faults.any())
         call.end = endUnderFaults(call);
     if (call.end == kNever)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "cluster/link_ledger.h"
 #include "sim/active_faults.h"
 #include "sim/actor.h"
 
@@ -44,7 +45,7 @@ private:
         /// The last cost that was worked out: most of a group's calls repeat it.
         CommKind costedKind = CommKind::Send;
         Bytes costedBytes = -2;
-        Nanos cost = 0;
+        CallPrice cost;
     };
     struct Delivery {
         ProcessId process;
@@ -101,6 +102,7 @@ private:
     std::multimap<Moment, Delivery> m_timed;
 
     std::vector<GroupState> m_groups;
+    LinkLedger m_links;
     std::map<std::vector<Rank>, GroupId> m_groupsByMembers;
     absl::flat_hash_map<Members, GroupId> m_groupsByList;
     absl::flat_hash_map<std::pair<Rank, Rank>, GroupId> m_channels;

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/units.h"
+#include "cluster/cost_model.h"
 #include "sim/active_faults.h"
 
 #include <algorithm>
@@ -28,6 +29,7 @@ void RankActor::start(Context& context) {
     const Job& job = m_setting->job;
     m_rank = context.self();
     m_speed = job.ranks[m_rank].speed;
+    m_dispatch = costsOf(job.cluster).dispatch;
     m_ordering = context.faults().interventions().ordering;
     m_lane = context.addLane(LaneKind::Compute, "compute");
     Process& process = context.recording().processes[m_rank];
@@ -74,13 +76,17 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
     noteMemory(process, action);
     switch (action.kind) {
     case Action::Kind::Compute: {
-        const Nanos duration =
-            context.stretch(m_now, std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed)));
+        if (m_dispatch > 0)
+            m_issued +=
+                m_dispatch * (action.run == kNoDetail ? 1 : std::ssize(context.recording().runs[action.run].sites));
+        const Nanos onDevice = std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed));
+        const Nanos duration = context.stretch(m_now, std::max(onDevice, m_issued - m_now));
         addRow(context, m_lane, m_now, m_now + duration, action.site, action.run);
         m_now += duration;
         break;
     }
     case Action::Kind::Call:
+        m_issued += m_dispatch;
         return call(context, action);
     case Action::Kind::Await:
         m_blockedIn = Block{action.kind, m_setting->waitSite, action.ticket, action.comm};
@@ -324,6 +330,8 @@ void RankActor::markPhase(Process& process, const Action& action) {
         m_step = action.phase.step;
         phases.push_back(action.phase);
         phases.back().start = m_now;
+        const CostModel& costs = costsOf(m_setting->job.cluster);
+        m_issued = m_now += isStep ? costs.stepOverhead : costs.passOverhead;
     } else if (action.phase.kind == Phase::Kind::Step) {
         ++m_finishedSteps;
     }

@@ -90,6 +90,9 @@ private:
     double m_speed = 1;
     LaneId m_lane = -1;
     Moment m_now = 0;
+    /// What the host takes to issue an op, and when it has issued all so far; see `passTime`.
+    Nanos m_dispatch = 0;
+    Moment m_issued = 0;
     int m_step = -1;
     int m_finishedSteps = 0;
     bool m_inStep = false;

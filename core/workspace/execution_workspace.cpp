@@ -2,6 +2,7 @@
 
 #include "analysis/hang.h"
 #include "base/units.h"
+#include "cluster/prediction.h"
 #include "io/cluster_file.h"
 #include "io/trace/execution_trace.h"
 #include "workspace/dump_workspace.h"
@@ -52,6 +53,7 @@ Result<void> openExecutionTrace(std::span<const TraceFile> files, const OpenOpti
     job->cluster = SS_TRY(loadCluster(options.cluster.empty() ? "a100" : options.cluster));
     if (options.cluster.empty())
         workspace.assumed.push_back({"cluster", "a100", "No cluster is named, so times are for hosts of eight A100s."});
+    workspace.prediction = std::make_shared<const Prediction>(predictionOf(job->cluster));
     addGraphActors(*job, std::move(graphs), std::move(groups));
     progress.begin("Simulating");
     Run run = SS_TRY(simulate(*job, progress));

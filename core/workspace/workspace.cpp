@@ -5,6 +5,7 @@
 #include "analysis/twin.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cluster/prediction.h"
 #include "sim/active_faults.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/checkpoint_job.h"
@@ -185,6 +186,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
     if (workspace.job && workspace.job->interventions && workspace.recording)
         SS_TRY(checkFaultTargets(*workspace.job->interventions, *workspace.recording));
     workspace.options = options;
+    if (workspace.job)
+        workspace.prediction = std::make_shared<const Prediction>(predictionOf(workspace.job->cluster));
     sortBySeverity(workspace.findings);
     return std::make_shared<const Workspace>(std::move(workspace));
 }

@@ -1,6 +1,7 @@
 // What surrounds the ranks' rows: the heading, the columns' titles, the meters and the legend.
 
 #include "base/units.h"
+#include "cluster/prediction.h"
 #include "ui/scene/reshard_scene.h"
 
 #include <QPainter>
@@ -157,7 +158,7 @@ void ReshardScene::paintMeters(QPainter& painter, const Theme& theme) const {
         {"Between hosts", now.betweenHosts, total.betweenHosts, cheapest.betweenHosts, formatBytes,
          theme.communication},
         {"Peak memory on a rank", now.peakMemory, total.peakMemory, cheapest.peakMemory, formatBytes, theme.memory},
-        {qt("Predicted time on " + m_story->subject.cluster.name), known(m_story->time), known(m_story->time),
+        {qt("Time on " + predictionOf(m_story->subject.cluster).brief()), known(m_story->time), known(m_story->time),
          known(m_story->cheapestTime), formatTime, theme.sparse}};
 
     constexpr qreal kNamesWidth = 78;

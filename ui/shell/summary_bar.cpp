@@ -1,6 +1,7 @@
 #include "ui/shell/summary_bar.h"
 
 #include "base/units.h"
+#include "cluster/prediction.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
 #include "workspace/trace_report.h"
@@ -198,9 +199,10 @@ void SummaryBar::refresh() {
                       "The same job ran on one device, and the values were compared within rounding.");
         if (recording->measured)
             addFigure("Times", "measured", "These times were recorded on real devices.");
+        else if (const Prediction* prediction = workspace->prediction.get())
+            addFigure("Simulated on", prediction->brief(), "These times are " + prediction->summary() + ".");
         else
-            addFigure("Times", workspace->job ? "simulated on " + workspace->job->cluster.name : "simulated",
-                      "These times are predictions from a model of the cluster, not measurements.");
+            addFigure("Times", "simulated", "These times are predictions from a model, not measurements.");
     }
     if (!workspace->release.empty())
         addFigure("Paddle", workspace->release, "The release whose behaviour is modelled.");
