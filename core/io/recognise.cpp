@@ -91,7 +91,8 @@ bool isLayout(const Head& head) {
 /// Most of its keys are a scenario's or nearly so. A file with a slip in it then gets the scenario reader's error.
 bool isScenario(const Head& head) {
     if (head.isJsonObject())
-        return head.has("\"program\":") || head.has("\"sketch\":") || head.has("{program:") || head.has("{ranks:");
+        return head.has("\"program\":") || head.has("\"sketch\":") || head.has("{program:") || head.has("{ranks:") ||
+               head.has("{model:") || (head.has("\"model\":") && head.has("\"layers\":"));
     const std::vector<std::string> known = scenarioKeyNames();
     const auto fits = [&](const std::string& key) {
         return std::ranges::find(known, key) != known.end() || nearestName(key, known).has_value();

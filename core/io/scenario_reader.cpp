@@ -3,6 +3,7 @@
 #include "io/cluster_file.h"
 #include "io/faults.h"
 #include "io/file_content.h"
+#include "io/model_scenario.h"
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
 
@@ -260,7 +261,6 @@ Result<void> readFaultSection(const Field& field, Scenario& scenario) {
 
 struct Key {
     std::string_view name;
-    /// Null for a section that is not supported yet.
     Result<void> (*read)(const Field&, Scenario&);
 };
 
@@ -302,15 +302,21 @@ constexpr Key kKeys[] = {
     {"data", readWithServers},
     {checkpoint::kLoadKey, checkpoint::keepLoadSection},
     {checkpoint::kSaveKey, checkpoint::keepSaveSection},
-    {"model", nullptr},
-    {"parallel", nullptr},
+    {"model", keepSection},
+    {"parallel", keepSection},
 };
 
 /// A job is one program or a program for each rank, and never both.
 Result<void> readJob(const Field& root, Scenario& scenario) {
+    if (scenario.section("model") != nullptr) {
+        SS_TRY(readModelJob(scenario));
+        return {};
+    }
+    if (const Field* layout = root.find("parallel"))
+        return fail(layout->keyPlace, "'parallel' goes with 'model'; a program is laid out by 'meshes' and 'shard'");
     if (scenario.ranks.empty()) {
         if (root.find("program") == nullptr && root.find("sketch") == nullptr)
-            return fail(root.where, "a scenario needs 'program', 'sketch' or 'ranks'");
+            return fail(root.where, "a scenario needs 'program', 'sketch', 'ranks' or 'model'");
         if (const Field* twin = root.find("one_device"))
             return fail(twin->keyPlace, "'one_device' goes with 'ranks'; a single program is its own twin");
         return store(scenario.program, readSource(root, scenario));
@@ -339,9 +345,6 @@ std::vector<std::string> scenarioKeyNames() {
 Result<Scenario> parseScenario(std::string_view text, const fs::path& file) {
     SS_TRY(checkHasContent(text, file.string()));
     const Field root = SS_TRY(parseYaml(text, file.string()));
-    for (const Key& key : kKeys)
-        if (const Field* field = root.find(key.name); field != nullptr && key.read == nullptr)
-            return fail(field->keyPlace, "'{}' is not supported yet", key.name);
     SS_TRY(root.allowKeys(scenarioKeyNames()));
 
     Scenario scenario{.file = file};

@@ -1,24 +1,16 @@
 #pragma once
 
-// A step's time and memory without running every rank. Times come only from `Cluster::computeTime`, `transferTime`
-// and `collectiveTime`, as the engine's do.
+// A step's time and memory without running every rank. It prices the ops and calls of the model's own programs
+// with the cluster's cost model, as the engine does, for one rank of each stage and without jitter.
 
 #include "cluster/cluster.h"
+#include "models/memory.h"
 #include "models/model.h"
 
 namespace shardscope {
 
 /// The ops and calls of a model under a layout. It does not depend on the cluster.
 struct StepProfile;
-
-struct MemoryByKind {
-    Bytes weights = 0;
-    Bytes gradients = 0;
-    Bytes optimizer = 0;
-    Bytes activations = 0;
-
-    Bytes total() const { return weights + gradients + optimizer + activations; }
-};
 
 struct StepPrediction {
     Nanos stepTime = 0;
@@ -32,6 +24,8 @@ struct StepPrediction {
     Nanos communication = 0;
     /// The model's own operations, without recomputed ones, over what the devices could do in the step at their peak.
     double utilization = 0;
+    /// Of the whole model.
+    std::int64_t parameters = 0;
 };
 
 /// Milliseconds. Fails, with the reason, if the model cannot be laid out so.

@@ -201,9 +201,9 @@ void ProgramScript::endPart() {
     // The last backward pass leaves its calls to the update, which shares its temporaries.
     const bool handsOn =
         !endsStep && m_schedule[m_part].role == OpRole::Backward && m_microBatch == m_schedule.back().microBatch;
-    if (!m_pendingWrites.empty() && !handsOn)
-        m_queue.push_back(
-            {.kind = Action::Kind::Await, .ticket = m_pendingWrites.extract(m_pendingWrites.begin()).mapped()});
+    const auto pending = m_pendingWrites.begin();
+    if (pending != m_pendingWrites.end() && !handsOn && (endsStep || pending->first.first == m_microBatch))
+        m_queue.push_back({.kind = Action::Kind::Await, .ticket = m_pendingWrites.extract(pending).mapped()});
     else if (endsStep && !drained)
         m_queue.push_back({.kind = Action::Kind::Await});
     if (!m_queue.empty())

@@ -202,7 +202,11 @@ std::string_view nameOf(Outcome outcome) {
 }
 
 Result<Run> simulate(const Job& job, Progress& progress) {
-    return simulate(job, job.fidelity == Fidelity::Shapes && job.ranks.size() > kMostRanksInFull, progress);
+    double ops = 0;
+    for (const RankSpec& rank : job.pipeline ? std::span(job.ranks) : std::span<const RankSpec>())
+        ops += static_cast<double>(rank.main->opCount()) * job.pipeline->microBatches * job.steps;
+    const bool large = job.ranks.size() > kMostRanksInFull || ops > kMostOpsInFull;
+    return simulate(job, job.fidelity == Fidelity::Shapes && large, progress);
 }
 
 Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress) {

@@ -4,8 +4,10 @@
 
 namespace shardscope {
 
-/// A Shapes job with more ranks than this runs from tapes. A smaller one keeps a row and a value for each op.
+/// A Shapes job with more ranks than this, or more ops in its pipelined steps, runs from tapes. A smaller one keeps a
+/// row and a value for each op.
 inline constexpr std::size_t kMostRanksInFull = 64;
+inline constexpr double kMostOpsInFull = 200'000;
 
 /// `simulate`, with that choice made by the caller. Both ways give the same times.
 Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress);

@@ -5,6 +5,8 @@
 namespace shardscope {
 namespace {
 
+constexpr std::size_t kMostRanksWithEverySample = 512;
+
 class TapeScript final : public Script {
 public:
     explicit TapeScript(std::shared_ptr<const Tape> tape) : m_tape(std::move(tape)) {}
@@ -22,6 +24,18 @@ private:
     std::shared_ptr<const Tape> m_tape;
     std::size_t m_position = 0;
 };
+
+/// Each rank keeps its own copy of the samples, so on thousands of ranks only the peak and steps of 1% of it stay.
+void thinMemorySamples(Tape& tape) {
+    const Bytes peak = std::ranges::max(tape, {}, &Action::memory).memory;
+    Bytes kept = 0;
+    for (Action& action : tape) {
+        if (action.memory >= 0 && (action.memory == peak || std::abs(action.memory - kept) > peak / 100))
+            kept = action.memory;
+        else
+            action.memory = kUnknownBytes;
+    }
+}
 
 } // namespace
 
@@ -58,6 +72,8 @@ std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& 
     for (std::size_t i = 1; i < tape.size(); ++i)
         if (tape[i].kind == Action::Kind::Call && tape[i - 1].kind == Action::Kind::Compute)
             tape[i - 1].memory = std::max(tape[i - 1].memory, std::exchange(tape[i].memory, kUnknownBytes));
+    if (setting.job.ranks.size() > kMostRanksWithEverySample)
+        thinMemorySamples(tape);
     std::ranges::move(runs, std::back_inserter(recording.runs));
     return std::make_shared<const Tape>(std::move(tape));
 }

@@ -9,6 +9,7 @@
 #include "io/printed_annotations.h"
 #include "ops/control.h"
 #include "sim/value_vault.h"
+#include "workspace/model_job.h"
 #include "workspace/rings.h"
 
 #include <algorithm>
@@ -223,7 +224,9 @@ Result<BuiltJob> buildJob(const Scenario& scenario, const OpenOptions& options, 
     job.parameters = SS_TRY(readValues(scenario.parameters));
     job.feeds = SS_TRY(readValues(scenario.feeds));
 
-    if (!scenario.ranks.empty())
+    if (scenario.section("model") != nullptr)
+        SS_TRY(addBuiltInModel(scenario, options, progress, built));
+    else if (!scenario.ranks.empty())
         SS_TRY(addRanks(scenario, programs, built));
     else if (scenario.program)
         SS_TRY(addOneProgram(scenario, options, programs, progress, built));

@@ -99,7 +99,7 @@ private slots:
                  "s.yaml:2:11: 'fidelity' must be values or shapes, but is 'shape'; did you mean 'shapes'?");
         QCOMPARE(errorIn(p + "program: q"), "s.yaml:2:1: 'program' is given twice, here and on line 1");
         QCOMPARE(errorIn(p + "data: d"), "s.yaml:2:1: 'data' goes with 'ps'; other jobs take 'feeds'");
-        QCOMPARE(errorIn("steps: 1"), "s.yaml:1:1: a scenario needs 'program', 'sketch' or 'ranks'");
+        QCOMPARE(errorIn("steps: 1"), "s.yaml:1:1: a scenario needs 'program', 'sketch', 'ranks' or 'model'");
         VERIFY_CONTAINS(errorIn(p + "meshes: {m: [[0, 1], [2]]}"), "s.yaml:2:22: the rows of a mesh must be equally");
         VERIFY_CONTAINS(errorIn(p + "meshes: {m: [0, 0]}"), "in 'm', the mesh lists rank 0 twice");
         VERIFY_CONTAINS(errorIn(p + "meshes: {m: {ranks: [0], axes: [None]}}"), "cannot be called 'None'");

@@ -1,0 +1,161 @@
+#include "io/model_scenario.h"
+
+#include "base/units.h"
+#include "io/yaml_field.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+constexpr std::int64_t kWidestModelAxis = 1 << 24;
+constexpr int kMostModelLayers = 4096;
+constexpr int kWidestMeshAxis = 1 << 20;
+
+template <typename T>
+Result<void> readModelCount(const YamlField& section, std::string_view key, std::int64_t most, T& target) {
+    if (const YamlField* field = section.find(key))
+        target = static_cast<T>(SS_TRY(field->integer(1, most)));
+    return {};
+}
+
+Result<void> readModelFlag(const YamlField& section, std::string_view key, bool& target) {
+    if (const YamlField* field = section.find(key))
+        target = SS_TRY(field->flag());
+    return {};
+}
+
+Result<ParallelLayout> readParallelLayout(const Scenario& scenario) {
+    ParallelLayout layout{.zero = scenario.zero};
+    const YamlField* section = scenario.section("parallel");
+    if (section == nullptr)
+        return layout;
+    SS_TRY(section->allowKeys(
+        {"dp", "mp", "pp", "virtual_stages", "sequence_parallel", "zero", "overlap", "bucket_size"}));
+    SS_TRY(readModelCount(*section, "dp", kWidestMeshAxis, layout.dp));
+    SS_TRY(readModelCount(*section, "mp", kWidestMeshAxis, layout.mp));
+    SS_TRY(readModelCount(*section, "pp", kMostModelLayers, layout.pp));
+    SS_TRY(readModelCount(*section, "virtual_stages", kMostModelLayers, layout.virtualStages));
+    SS_TRY(readModelFlag(*section, "sequence_parallel", layout.sequenceParallel));
+    SS_TRY(readModelFlag(*section, "overlap", layout.overlap));
+    if (const YamlField* zero = section->find("zero"))
+        layout.zero = SS_TRY(zero->count(0, 3));
+    if (const YamlField* size = section->find("bucket_size")) {
+        layout.bucketBytes = parseBytes(SS_TRY(size->text())).value_or(0);
+        if (layout.bucketBytes < 1)
+            return size->mustBe("a size such as 25 MiB");
+    }
+    return layout;
+}
+
+Result<void> readTransformerKeys(const YamlField& section, ModelSpec& model) {
+    SS_TRY(section.require("heads"));
+    SS_TRY(section.require("sequence"));
+    SS_TRY(readModelCount(section, "heads", kWidestModelAxis, model.heads));
+    SS_TRY(readModelCount(section, "kv_heads", kWidestModelAxis, model.kvHeads));
+    SS_TRY(readModelCount(section, "feed_forward", kWidestModelAxis, model.feedForward));
+    SS_TRY(readModelCount(section, "sequence", kWidestModelAxis, model.sequence));
+    SS_TRY(readModelFlag(section, "flash_attention", model.flashAttention));
+    if (const YamlField* dropout = section.find("dropout")) {
+        model.dropout = SS_TRY(dropout->real());
+        if (model.dropout < 0 || model.dropout >= 1)
+            return dropout->mustBe("a fraction from 0 to below 1");
+    }
+    return {};
+}
+
+Result<void> readOptimizerOfModel(const Scenario& scenario, ModelSpec& model) {
+    if (!scenario.train)
+        return {};
+    if (scenario.train->clipNorm || !(scenario.train->loss.empty() || scenario.train->loss == "loss"))
+        return fail(scenario.train->where, "a built-in model takes only 'optimizer' and 'learning_rate' from 'train'");
+    model.optimizer = scenario.train->optimizer;
+    model.learningRate = scenario.train->learningRate;
+    return {};
+}
+
+void setModelKey(YamlField& section, const std::string& key, std::string value) {
+    auto field = std::ranges::find(section.children, key, &YamlField::key);
+    if (field == section.children.end())
+        field = section.children.insert(field, {.key = key, .keyPlace = section.keyPlace, .where = section.where});
+    field->kind = YamlField::Kind::Scalar;
+    field->scalar = std::move(value);
+}
+
+} // namespace
+
+Result<ModelJob> readModelJob(const Scenario& scenario) {
+    for (const char* key : {"program", "sketch", "startup", "sources", "ranks", "one_device", "ps", "meshes", "shard",
+                            "place", "pipeline", "data_parallel", "accumulate", "recompute", "checkpoints", "planner"})
+        if (const auto stray = scenario.keys.find(key); stray != scenario.keys.end())
+            return fail(stray->second,
+                        "'{}' cannot stand beside 'model', which brings its own programs and is laid out by 'parallel'",
+                        key);
+    const YamlField& section = *scenario.section("model");
+    ModelJob job{.layout = SS_TRY(readParallelLayout(scenario))};
+    ModelSpec& model = job.model;
+    SS_TRY(section.entries());
+    if (const YamlField* type = section.find("type"))
+        model.type = static_cast<ModelType>(SS_TRY(type->choice({"gpt", "llama", "dlrm"})));
+    const bool recommends = model.type == ModelType::Dlrm;
+    std::vector<std::string> keys = {"type",  "layers",       "hidden",      "vocabulary",
+                                     "dtype", "global_batch", "micro_batch", "recompute"};
+    if (recommends)
+        keys.insert(keys.end(), {"tables", "embedding"});
+    else
+        keys.insert(keys.end(), {"heads", "kv_heads", "feed_forward", "sequence", "flash_attention", "dropout"});
+    SS_TRY(section.allowKeys(keys));
+
+    SS_TRY(section.require("layers"));
+    SS_TRY(section.require("hidden"));
+    SS_TRY(readModelCount(section, "layers", kMostModelLayers, model.layers));
+    SS_TRY(readModelCount(section, "hidden", kWidestModelAxis, model.hidden));
+    SS_TRY(readModelCount(section, "vocabulary", std::int64_t{1} << 36, model.vocabulary));
+    SS_TRY(readModelCount(section, "tables", kMostModelLayers, model.tables));
+    SS_TRY(readModelCount(section, "embedding", kWidestModelAxis, model.embedding));
+    SS_TRY(readModelFlag(section, "recompute", model.recompute));
+    if (!recommends)
+        SS_TRY(readTransformerKeys(section, model));
+    if (const YamlField* dtype = section.find("dtype")) {
+        constexpr std::array kTypes = {DType::Float32, DType::Float16, DType::BFloat16, DType::Float64};
+        model.dtype = kTypes[SS_TRY(dtype->choice({"float32", "float16", "bfloat16", "float64"}))];
+    }
+    SS_TRY(readModelCount(section, "micro_batch", kWidestModelAxis, model.microBatch));
+    model.globalBatch = model.microBatch * job.layout.dp;
+    SS_TRY(readModelCount(section, "global_batch", std::int64_t{1} << 30, model.globalBatch));
+    if (recommends && section.find("micro_batch") == nullptr)
+        model.microBatch = std::max<std::int64_t>(model.globalBatch / job.layout.dp, 1);
+    SS_TRY(readOptimizerOfModel(scenario, model));
+    return job;
+}
+
+Scenario withLayout(Scenario scenario, const ModelJob& job) {
+    YamlField model = *scenario.section("model");
+    setModelKey(model, "global_batch", std::to_string(job.model.globalBatch));
+    setModelKey(model, "micro_batch", std::to_string(job.model.microBatch));
+    setModelKey(model, "recompute", fmt::format("{}", job.model.recompute));
+
+    const ParallelLayout &layout = job.layout, plain;
+    YamlField parallel{
+        .kind = YamlField::Kind::Mapping, .key = "parallel", .keyPlace = model.keyPlace, .where = model.where};
+    const auto set = [&](const std::string& key, auto value, bool needed) {
+        if (needed)
+            setModelKey(parallel, key, fmt::format("{}", value));
+    };
+    set("dp", layout.dp, true);
+    set("mp", layout.mp, true);
+    set("pp", layout.pp, true);
+    set("virtual_stages", layout.virtualStages, layout.virtualStages > 1);
+    set("sequence_parallel", true, layout.sequenceParallel);
+    set("zero", layout.zero, layout.zero > 0);
+    set("overlap", false, !layout.overlap);
+    set("bucket_size", layout.bucketBytes, layout.bucketBytes != plain.bucketBytes);
+
+    scenario.zero = 0;
+    scenario.keys.try_emplace("parallel", parallel.keyPlace);
+    scenario.sections["model"] = std::make_shared<const YamlField>(std::move(model));
+    scenario.sections["parallel"] = std::make_shared<const YamlField>(std::move(parallel));
+    return scenario;
+}
+
+} // namespace shardscope

@@ -1,0 +1,24 @@
+#pragma once
+
+// A built-in model as ordinary programs, one for each pipeline stage.
+
+#include "models/model.h"
+#include "parallel/plan.h"
+
+namespace shardscope {
+
+/// The numbers that a recommender reads beside its ids.
+inline constexpr std::int64_t kDenseFeatures = 13;
+
+/// Nothing if one pass over the batch on one stage makes the step.
+std::optional<Pipeline> pipelineOf(const ModelSpec& model, const ParallelLayout& layout);
+
+/// The ranks' programs and rings, and as the twin the same model on one device. The startup programs leave the
+/// parameters in `given` as the job supplies them.
+Result<ParallelPlan> planModel(const ModelSpec& model, const ParallelLayout& layout, const NamedTensors& given,
+                               Progress& progress);
+
+/// Seeded batches that the model can learn from, with a first axis for the step.
+NamedTensors drawBatches(const ModelSpec& model, int steps, std::uint64_t seed);
+
+} // namespace shardscope
