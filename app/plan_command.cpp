@@ -138,7 +138,7 @@ void addPlanJson(const Workspace& workspace, Json& json) {
     json["moves"] = std::move(moves);
 }
 
-std::string section(std::string_view title, TextTable table) {
+std::string shortSection(std::string_view title, TextTable table) {
     const std::size_t count = table.rows.size();
     if (count == 0)
         return "";
@@ -220,9 +220,10 @@ std::string planText(const Workspace& workspace) {
     }
     for (int stage = 0, stages = stageCount(job.ranks); job.pipeline && stage < stages; ++stage)
         schedules.rows.push_back({fmt::format("stage {}", stage), join(scheduleNames(job, stage, stages), " ")});
-    return section("Meshes", std::move(meshes)) + section("Passes", std::move(passes)) +
-           section("Feeds, parameters and annotated tensors", std::move(tensors)) + section("Moves", std::move(moves)) +
-           section("Ranks", ranksTable(job)) + section("Schedule", std::move(schedules));
+    return shortSection("Meshes", std::move(meshes)) + shortSection("Passes", std::move(passes)) +
+           shortSection("Feeds, parameters and annotated tensors", std::move(tensors)) +
+           shortSection("Moves", std::move(moves)) + shortSection("Ranks", ranksTable(job)) +
+           shortSection("Schedule", std::move(schedules));
 }
 
 void addTraffic(const Workspace& workspace, const std::string& by, Report& report) {
@@ -256,9 +257,9 @@ void addTraffic(const Workspace& workspace, const std::string& by, Report& repor
     }
     report.json["traffic"] = std::move(rows);
     report.json["traffic_bytes"] = bytesJson(total);
-    report.text += table.rows.empty()
-                       ? "\nThe ranks do not communicate.\n"
-                       : section(fmt::format("Traffic of one step: {} in all", formatBytes(total)), std::move(table));
+    report.text += table.rows.empty() ? "\nThe ranks do not communicate.\n"
+                                      : shortSection(fmt::format("Traffic of one step: {} in all", formatBytes(total)),
+                                                     std::move(table));
 }
 
 class PlanCommand : public Command {

@@ -9,7 +9,7 @@ namespace shardscope {
 namespace {
 
 /// Beyond these counts, links hide more than they tell.
-constexpr std::size_t kMostBands = 160;
+constexpr std::size_t kMostCallBands = 160;
 constexpr std::size_t kMostArrows = 200;
 
 } // namespace
@@ -41,7 +41,7 @@ void TimelineLinks::paintOver() {
 /// Those with several members in sight that are wider than some bound, which is as low as keeps them few.
 std::vector<CallId> TimelineLinks::widestCollectives() const {
     std::vector<CallId> calls;
-    for (int least = 3; least == 3 || calls.size() > kMostBands; least *= 2) {
+    for (int least = 3; least == 3 || calls.size() > kMostCallBands; least *= 2) {
         calls.clear();
         for (const auto& [call, members] : m_calls)
             if (members.size() > 1 && !isPointToPoint(m_recording.calls[call].kind) &&
