@@ -1,6 +1,7 @@
 #include "checkpoint/conversion.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "checkpoint/checks.h"
 #include "sharding/mesh_algebra.h"
 #include "sharding/split_rule.h"
@@ -262,6 +263,29 @@ Target targetOnMesh(const Checkpoint& checkpoint, const ProcessMesh& mesh) {
         }
         target.wanted.push_back(std::move(wanted));
     }
+    return target;
+}
+
+Result<Target> withLayoutOf(const Checkpoint& checkpoint, Target target, const std::string& name,
+                            const Layout& layout) {
+    const SavedTensor& tensor = *SS_TRY(checkpoint.tensor(name));
+    if (std::ssize(layout.placements) != layout.mesh.axisCount())
+        return fail("the mesh has {}, and each needs one placement",
+                    formatCount(layout.mesh.axisCount(), "axis", "axes"));
+    for (const Placement& placement : layout.placements) {
+        if (placement.isShard() && placement.axis >= std::ssize(tensor.shape))
+            return fail("'{}' is {}, so it has no axis {}", name, formatShape(tensor.shape), placement.axis);
+        if (placement.isShard() && std::ranges::count(layout.placements, placement) > 1)
+            return fail("a layout splits axis {} of '{}' over one mesh axis at most", placement.axis, name);
+    }
+    if (std::ranges::count(target.meshes, layout.mesh, &NamedMesh::mesh) == 0)
+        target.meshes.push_back({fmt::format("mesh_{}", target.meshes.size()), layout.mesh});
+    std::erase_if(target.wanted, [&](const WantedLayout& wanted) { return wanted.tensor == name; });
+    for (WantedLayout& wanted : target.wanted)
+        if (const auto other = checkpoint.tensors.find(wanted.tensor);
+            other != checkpoint.tensors.end() && isStateOf(other->second, tensor))
+            wanted.layout = layout;
+    target.wanted.push_back({name, layout, tensor.shape.size()});
     return target;
 }
 

@@ -57,6 +57,8 @@ Result<Conversion> planConversion(const Checkpoint& checkpoint, const Target& ta
 /// Every tensor on `mesh`, split along the axes on which it is split now. Those go to the mesh's last axes, as tensor
 /// parallelism does; a tensor that Paddle could not split that way is replicated.
 Target targetOnMesh(const Checkpoint& checkpoint, const ProcessMesh& mesh);
+/// `target` with this layout for one tensor, and for the state that was laid out like it.
+Result<Target> withLayoutOf(const Checkpoint& checkpoint, Target target, const std::string& name, const Layout& layout);
 /// Reads a number of ranks, or any mesh that `parseMesh` does. One axis is called mp, and two dp and mp.
 Result<ProcessMesh> parseTargetMesh(std::string_view text);
 

@@ -189,6 +189,10 @@ Result<WorkspacePtr> withCheckpointCompared(const Workspace& workspace, const fs
     findings.push_back({Severity::Info, "compared",
                         fmt::format("Equal to {}, bit for bit: {} of {}.", other.string(), comparison.equalTensors,
                                     formatCount(std::ssize(workspace.checkpoint->saved().tensors), "tensor"))});
+    return withCheckpointFindings(workspace, findings);
+}
+
+WorkspacePtr withCheckpointFindings(const Workspace& workspace, const std::vector<Finding>& findings) {
     Workspace changed = workspace;
     dropFindings(changed, findings);
     addFindings(changed, findings);
@@ -203,6 +207,8 @@ Result<WorkspacePtr> withCheckpointFusion(const Workspace& workspace, const chec
     checkpoint::Target target = report.target;
     std::erase_if(target.wanted,
                   [&](const auto& wanted) { return std::ranges::count(request.from, wanted.tensor) > 0; });
+    std::erase_if(target.fused,
+                  [&](const auto& weight) { return std::ranges::count(request.from, weight.pattern) > 0; });
     if (request.fuses)
         target.fused.insert(target.fused.begin(), {request.to.front(), request.heads, request.kvHeads,
                                                    std::ssize(request.from), request.ranks.value_or(1)});

@@ -42,6 +42,7 @@ Result<WorkspacePtr> withCheckpointValuesChecked(const Workspace& workspace, Pro
 /// The findings say where it differs from `other`, or that it does not.
 Result<WorkspacePtr> withCheckpointCompared(const Workspace& workspace, const std::filesystem::path& other,
                                             Progress& progress);
+WorkspacePtr withCheckpointFindings(const Workspace& workspace, const std::vector<Finding>& findings);
 Result<WorkspacePtr> withCheckpointFusion(const Workspace& workspace, const checkpoint::FusionRequest& request);
 
 /// Writes the shown checkpoint: a sharded format in the target's layout, or without a target in its own.
