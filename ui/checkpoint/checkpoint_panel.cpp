@@ -44,7 +44,7 @@ public:
         m_pieces->setPageStep(1);
         connect(m_pieces, &QSlider::valueChanged, this, &CheckpointPanel::draw);
         m_position->setMinimumWidth(110);
-        m_status->setAccessibleName("State of writing");
+        m_status->setObjectName("writing");
         connect(m_write, &QPushButton::clicked, this,
                 [this] { m_writing.busy() ? stopWriting() : m_writeAction->trigger(); });
         m_ticker.setInterval(100);
@@ -192,9 +192,7 @@ private:
                                           : QString("Piece %1 of %2").arg(at + 1).arg(count));
         const auto move = at < count ? std::optional<std::size_t>(at) : std::nullopt;
         const auto colors = static_cast<CheckpointColors>(m_colors->currentIndex());
-        m_scene = m_subject ? std::make_shared<CheckpointScene>(m_subject, colors, move,
-                                                                m_view->size() - QSize(kViewPadding, kViewPadding))
-                            : nullptr;
+        m_scene = m_subject ? std::make_shared<CheckpointScene>(m_subject, colors, move, m_view->size()) : nullptr;
         m_view->setScene(m_scene);
     }
 
@@ -301,9 +299,6 @@ private:
                 return withCheckpointFindings(workspace, findings);
             });
     }
-
-    /// What the view leaves free around a scene that it fits.
-    static constexpr int kViewPadding = 24;
 
     TargetBar* m_bar;
     QComboBox* m_colors;

@@ -145,7 +145,6 @@ public:
         m_filter->setPlaceholderText("Filter by name");
         m_filter->setClearButtonEnabled(true);
         connect(m_filter, &QLineEdit::textChanged, this, [this] { refresh(WorkspaceChange); });
-        m_summary->setAccessibleName("Summary of the checkpoint");
 
         m_view->setAccessibleName("Tensors by ranks");
         m_view->setHeader(new RanksHeader(*m_model, document));

@@ -85,6 +85,14 @@ QRectF TensorFigure::bandRect(Interval columns) const {
     return columnsRect(columns, isTarget ? box.bottom() : box.top() - kStrip, kStrip);
 }
 
+std::pair<QString, QRectF> TensorFigure::chipOf(const HeldBox& one) const {
+    const QRectF rect = rectOf(one.region);
+    for (const QString& name : namesOfHolders(one).mid(colors == CheckpointColors::Values ? 1 : 0))
+        if (chipWidth(name) + 6 <= rect.width() && kChipHeight + 6 <= rect.height())
+            return {name, {rect.left() + 3, rect.top() + 3, chipWidth(name), kChipHeight}};
+    return {};
+}
+
 QColor TensorFigure::colorOfRun(const checkpoint::ColumnRun& run, const Theme& theme) const {
     if (!subject->fused->weight.heads)
         return theme.tint(Theme::shardColor(run.part), 0.6);
@@ -108,16 +116,16 @@ std::vector<std::int64_t> TensorFigure::badCuts() const {
     return {cuts.begin(), cuts.end()};
 }
 
-void TensorFigure::paint(QPainter& painter, std::size_t arrived, const Theme& theme) const {
+void TensorFigure::paint(QPainter& painter, std::optional<std::size_t> current, const Theme& theme) const {
     // What no piece covers shows through.
     painter.fillRect(box, theme.tint(theme.failure, 0.1));
     painter.fillRect(box, theme.hatch(theme.failure));
     if (colors == CheckpointColors::Values)
         paintValues(painter, theme);
     else
-        paintRegions(painter, theme);
+        paintRegions(painter, isTarget || !current, theme);
     paintHeads(painter, theme);
-    for (std::size_t i = arrived; isTarget && i < subject->moves.size(); ++i) {
+    for (std::size_t i = current ? *current + 1 : subject->moves.size(); isTarget && i < subject->moves.size(); ++i) {
         const QRectF open = rectOf(subject->moves[i].target);
         painter.setPen(QPen(theme.border, 1, Qt::DashLine));
         painter.setBrush(theme.canvas);
@@ -126,7 +134,8 @@ void TensorFigure::paint(QPainter& painter, std::size_t arrived, const Theme& th
     paintRanks(painter, theme);
 }
 
-void TensorFigure::paintRegions(QPainter& painter, const Theme& theme) const {
+void TensorFigure::paintRegions(QPainter& painter, bool named, const Theme& theme) const {
+    const bool strips = inStrips();
     const auto fill = [&](const Region& region, Rank rank, const QStringList& texts) {
         const QRectF rect = rectOf(region);
         painter.fillRect(rect, theme.tint(Theme::shardColor(rank), 0.42));
@@ -137,8 +146,9 @@ void TensorFigure::paintRegions(QPainter& painter, const Theme& theme) const {
             painter.setBrush(Qt::NoBrush);
             painter.drawRect(rect);
         }
-        drawFirstFitting(painter, rect.adjusted(0, inStrips() ? 0 : kChipHeight, 0, 0), texts, Theme::monoFont(),
-                         theme.text);
+        if (named)
+            drawFirstFitting(painter, rect.adjusted(0, strips ? 0 : kChipHeight, 0, 0), texts, Theme::monoFont(),
+                             theme.text);
     };
     if (!isTarget)
         for (const HeldBox& one : held())
@@ -171,13 +181,19 @@ void TensorFigure::paintValues(QPainter& painter, const Theme& theme) const {
                       values.rows * std::max(1, 256 / values.rows));
     painter.drawImage(box, image.scaled(sharp));
 
+    QPainterPath chips;
+    for (const HeldBox& one : inStrips() ? std::span<const HeldBox>() : std::span(held()))
+        chips.addRect(chipOf(one).second);
     const QSizeF cell(box.width() / values.columns, box.height() / values.rows);
     for (int i = 0; cell.width() >= 30 && cell.height() >= 13 && i < std::ssize(values.values); ++i)
         if (const std::optional<double>& value = values.values[i]) {
             const int row = i / values.columns;
             const QPointF corner(cell.width() * (i % values.columns), cell.height() * row);
+            const QRectF place(box.topLeft() + corner, cell);
+            if (chips.intersects(QRectF(place.center() - QPointF(18, 5), QSizeF(36, 10))))
+                continue;
             drawFirstFitting(
-                painter, {box.topLeft() + corner, cell},
+                painter, place,
                 {QString::number(*value, 'g', 4), QString::number(*value, 'g', 2), QString::number(*value, 'g', 1)},
                 Theme::monoFont(10), Theme::textOn(colorOf(*value)));
         }
@@ -230,9 +246,8 @@ void TensorFigure::paintRanks(QPainter& painter, const Theme& theme) const {
         const bool tinted = colors == CheckpointColors::Ranks && !isTarget;
         const QColor color = tinted ? Theme::shardColor(one.ranks.front()) : theme.dimText;
         if (!strips) {
-            const QString name = qt(describeRanks(one.ranks));
-            if (chipWidth(name) + 6 <= rect.width() && kChipHeight + 6 <= rect.height())
-                drawChip(painter, rect.topLeft() + QPointF(3, 3), name, color, theme);
+            if (const auto [name, bounds] = chipOf(one); !bounds.isEmpty())
+                drawChip(painter, bounds.topLeft(), name, color, theme);
             continue;
         }
         const QRectF label =

@@ -31,8 +31,8 @@ struct TensorFigure {
     /// What the names of heads and ranks take, above or below the box.
     qreal labelsHeight() const;
     QRectF rectOf(const Region& region) const;
-    /// The moves from `arrived` on are left open.
-    void paint(QPainter& painter, std::size_t arrived, const Theme& theme) const;
+    /// The moves after `current` are left open.
+    void paint(QPainter& painter, std::optional<std::size_t> current, const Theme& theme) const;
     std::optional<Hit> hitAt(QPointF point) const;
     /// The boundaries of ranks that fall within a group of heads.
     std::vector<std::int64_t> badCuts() const;
@@ -45,9 +45,11 @@ private:
     /// Whether every box spans the figure, so that ranks can be named outside it.
     bool inStrips() const;
     QRectF columnsRect(Interval columns, qreal top, qreal height) const;
+    /// Where ranks are not named outside: the name in the corner of their box, and its bounds if it fits.
+    std::pair<QString, QRectF> chipOf(const HeldBox& one) const;
     QRectF bandRect(Interval columns) const;
 
-    void paintRegions(QPainter& painter, const Theme& theme) const;
+    void paintRegions(QPainter& painter, bool named, const Theme& theme) const;
     void paintValues(QPainter& painter, const Theme& theme) const;
     void paintHeads(QPainter& painter, const Theme& theme) const;
     void paintRanks(QPainter& painter, const Theme& theme) const;

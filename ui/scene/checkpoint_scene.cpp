@@ -182,13 +182,24 @@ void CheckpointScene::paintMoves(QPainter& painter, const Theme& theme) const {
     for (std::size_t i = 0; moves.size() <= kMostRibbons && i < m_move.value_or(moves.size()); ++i) {
         const checkpoint::Move& move = moves[i];
         QColor color = theme.dimText;
-        if (m_source.colors == CheckpointColors::Ranks)
+        if (m_source.colors == CheckpointColors::Ranks) {
             color = Theme::shardColor(move.from);
-        else if (m_source.colors == CheckpointColors::Heads && !m_subject->fused->weight.heads)
-            color = Theme::shardColor(
-                m_subject->fused->before[move.source.back().start / m_subject->fused->before[0].columns.length()].part);
+        } else if (m_source.colors == CheckpointColors::Heads) {
+            const auto& runs = m_subject->fused->before;
+            const checkpoint::ColumnRun& run = runs[move.source.back().start / runs.front().columns.length()];
+            color = Theme::shardColor(m_subject->fused->weight.heads ? run.group : run.part);
+        }
         color.setAlphaF(m_move ? 0.12F : 0.26F);
-        painter.fillPath(ribbonOf(move), color);
+        const QPainterPath ribbon = ribbonOf(move);
+        painter.fillPath(ribbon, color);
+        // A label is plain only on a ribbon that runs straight, and has its lane to itself.
+        const QRectF lane = ribbon.boundingRect(), from = m_source.rectOf(move.source);
+        const bool alone = m_source.sideways ? from.width() > m_source.box.width() - 0.01
+                                             : from.height() > m_source.box.height() - 0.01;
+        const QString label = qt(fmt::format("{} → {}", move.from, formatRanks(move.to)));
+        if (alone && move.source == move.target && lane.height() >= 14 &&
+            textWidth(label, Theme::font(11)) + 6 <= lane.width())
+            drawLabel(painter, lane, label, Theme::font(11), theme.text, Qt::AlignCenter);
     }
     if (!m_move)
         return;
@@ -205,8 +216,9 @@ void CheckpointScene::paintMoves(QPainter& painter, const Theme& theme) const {
     painter.drawRect(to);
     const bool sideways = m_source.sideways;
     const QPointF start =
-        sideways ? QPointF(from.right(), from.center().y()) : QPointF(from.center().x(), from.bottom());
-    const QPointF end = sideways ? QPointF(to.left() - 2, to.center().y()) : QPointF(to.center().x(), to.top() - 2);
+        sideways ? QPointF(m_source.box.right(), from.center().y()) : QPointF(from.center().x(), m_source.box.bottom());
+    const QPointF end =
+        sideways ? QPointF(m_target.box.left() - 2, to.center().y()) : QPointF(to.center().x(), m_target.box.top() - 2);
     const QPointF bend = sideways ? QPointF((end.x() - start.x()) / 2, 0) : QPointF(0, (end.y() - start.y()) / 2);
     QPainterPath path(start);
     path.cubicTo(start + bend, end - bend, end);
@@ -224,9 +236,9 @@ void CheckpointScene::paint(QPainter& painter, const QRectF& /*visible*/, const 
         return;
     }
     paintCaptions(painter, theme);
-    m_source.paint(painter, 0, theme);
+    m_source.paint(painter, m_move, theme);
     if (m_subject->target != nullptr) {
-        m_target.paint(painter, m_move ? *m_move + 1 : m_subject->moves.size(), theme);
+        m_target.paint(painter, m_move, theme);
         paintMoves(painter, theme);
     }
     const qreal used = drawLegend(painter, m_footer, legend(theme), theme);

@@ -77,10 +77,13 @@ std::string describeMoves(const CheckpointSubject& subject, std::optional<std::s
     };
     if (index) {
         const checkpoint::Move& move = subject.moves[*index];
-        return fmt::format(
-            "Piece {} of {}: {} goes from rank {} to {}{} ({}).", *index + 1, subject.moves.size(),
-            move.source.empty() ? "the value" : formatRegion(move.source), move.from, describeRanks(move.to),
-            move.source == move.target ? "" : ", where it is " + formatRegion(move.target), formatBytes(bytesOf(move)));
+        const std::string way = move.to == std::vector{move.from}
+                                    ? fmt::format("stays on rank {}", move.from)
+                                    : fmt::format("goes from rank {} to {}", move.from, describeRanks(move.to));
+        return fmt::format("Piece {} of {}: {} {}{} ({}).", *index + 1, subject.moves.size(),
+                           move.source.empty() ? "the value" : formatRegion(move.source), way,
+                           move.source == move.target ? "" : ", where it is " + formatRegion(move.target),
+                           formatBytes(bytesOf(move)));
     }
     Bytes all = 0, moved = 0;
     for (const checkpoint::Move& move : subject.moves) {

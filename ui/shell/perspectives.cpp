@@ -44,6 +44,15 @@ std::span<const Perspective> perspectives() {
          .main = "passes",
          .right = {"inspector", "findings"},
          .fit = [](const Workspace& open) { return when(open.plan != nullptr); }},
+        {.id = "checkpoint",
+         .title = "Checkpoint",
+         .main = "checkpoint",
+         .right = {"tensors", "findings"},
+         .fit =
+             [](const Workspace& open) {
+                 const bool hasOwnScenario = open.scenario && !open.scenario->file.empty();
+                 return when(open.checkpoint != nullptr, hasOwnScenario ? Fit::Offered : Fit::Best);
+             }},
         {.id = "reshard",
          .title = "Reshard",
          .main = "reshard",
