@@ -129,6 +129,49 @@ Result<ModelJob> readModelJob(const Scenario& scenario) {
     return job;
 }
 
+const std::vector<std::string>& searchChoiceKeys() {
+    static const std::vector<std::string> keys = {"dp",          "mp",   "pp",        "virtual_stages",
+                                                  "micro_batch", "zero", "recompute", "sequence_parallel"};
+    return keys;
+}
+
+Result<void> narrowSearch(SearchSpace& space, const std::string& key, const YamlField& field) {
+    if (key == "devices") {
+        space.devices = SS_TRY(field.count(1, kWidestMeshAxis));
+        return {};
+    }
+    const std::array lists = {&space.dp,         &space.mp,   &space.pp,        &space.virtualStages,
+                              &space.microBatch, &space.zero, &space.recompute, &space.sequenceParallel};
+    std::vector<int>& values = *lists[std::ranges::find(searchChoiceKeys(), key) - searchChoiceKeys().begin()];
+    const bool isFlag = &values == &space.recompute || &values == &space.sequenceParallel;
+    values.clear();
+    for (const YamlField& item : SS_TRY(field.items())) {
+        const int value = isFlag ? static_cast<int>(SS_TRY(item.flag()))
+                                 : SS_TRY(key == "zero" ? item.count(0, 3) : item.count(1, kWidestMeshAxis));
+        if (std::ranges::count(values, value) == 0)
+            values.push_back(value);
+    }
+    return {};
+}
+
+Result<SearchSpace> readSearchSpace(const Scenario& scenario) {
+    const ParallelLayout layout = SS_TRY(readParallelLayout(scenario));
+    SearchSpace space{.devices =
+                          static_cast<int>(std::min<double>(1.0 * layout.dp * layout.mp * layout.pp, kWidestMeshAxis))};
+    const YamlField* section = scenario.section("search");
+    if (section == nullptr)
+        return space;
+    std::vector<std::string> keys = searchChoiceKeys();
+    keys.emplace_back("devices");
+    SS_TRY(section->allowKeys(keys));
+    if (scenario.section("parallel") == nullptr)
+        SS_TRY(section->require("devices"));
+    for (const std::string& key : keys)
+        if (const YamlField* field = section->find(key))
+            SS_TRY(narrowSearch(space, key, *field));
+    return space;
+}
+
 Scenario withLayout(Scenario scenario, const ModelJob& job) {
     YamlField model = *scenario.section("model");
     setModelKey(model, "global_batch", std::to_string(job.model.globalBatch));
@@ -151,6 +194,11 @@ Scenario withLayout(Scenario scenario, const ModelJob& job) {
     set("overlap", false, !layout.overlap);
     set("bucket_size", layout.bucketBytes, layout.bucketBytes != plain.bucketBytes);
 
+    if (const YamlField* written = scenario.section("search")) {
+        YamlField search = *written;
+        setModelKey(search, "devices", std::to_string(layout.ranks()));
+        scenario.sections["search"] = std::make_shared<const YamlField>(std::move(search));
+    }
     scenario.zero = 0;
     scenario.keys.try_emplace("parallel", parallel.keyPlace);
     scenario.sections["model"] = std::make_shared<const YamlField>(std::move(model));

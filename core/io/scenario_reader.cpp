@@ -304,16 +304,19 @@ constexpr Key kKeys[] = {
     {checkpoint::kSaveKey, checkpoint::keepSaveSection},
     {"model", keepSection},
     {"parallel", keepSection},
+    {"search", keepSection},
 };
 
 /// A job is one program or a program for each rank, and never both.
 Result<void> readJob(const Field& root, Scenario& scenario) {
     if (scenario.section("model") != nullptr) {
         SS_TRY(readModelJob(scenario));
+        SS_TRY(readSearchSpace(scenario));
         return {};
     }
-    if (const Field* layout = root.find("parallel"))
-        return fail(layout->keyPlace, "'parallel' goes with 'model'; a program is laid out by 'meshes' and 'shard'");
+    for (const std::string_view key : {"parallel", "search"})
+        if (const Field* stray = root.find(key))
+            return fail(stray->keyPlace, "'{}' goes with 'model'; a program is laid out by 'meshes' and 'shard'", key);
     if (scenario.ranks.empty()) {
         if (root.find("program") == nullptr && root.find("sketch") == nullptr)
             return fail(root.where, "a scenario needs 'program', 'sketch', 'ranks' or 'model'");

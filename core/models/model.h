@@ -61,6 +61,13 @@ struct ParallelLayout {
     bool operator==(const ParallelLayout&) const = default;
 };
 
+struct ModelJob {
+    ModelSpec model;
+    ParallelLayout layout;
+
+    bool operator==(const ModelJob&) const = default;
+};
+
 /// "gpt", as a scenario spells it.
 std::string_view nameOf(ModelType type);
 /// "dp 16 × mp 8 × pp 8".

@@ -36,7 +36,8 @@ Result<UnitProfile> profileUnit(Unit unit) {
 
     for (std::size_t piece = 0; piece < kPieces; ++piece) {
         if (piece == indexOfPiece(Piece::Regather)) {
-            profile.kept = store.used() - resting;
+            // An output that the unit itself keeps counts as the next unit's input.
+            profile.kept = store.used() - resting - (store.holdsMemory(unit.output) ? profile.outputBytes : 0);
             supply(program->find(program->variable(unit.output).name + "@GRAD"));
         }
         std::vector<Stretch>& stretches = profile.pieces[piece];

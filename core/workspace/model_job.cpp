@@ -1,9 +1,11 @@
 #include "workspace/model_job.h"
 
 #include "base/units.h"
+#include "io/cluster_file.h"
 #include "io/model_scenario.h"
 #include "io/yaml_field.h"
 #include "models/programs.h"
+#include "workspace/model_report.h"
 
 namespace shardscope {
 namespace {
@@ -14,6 +16,24 @@ constexpr std::int64_t kMostIdsDrawn = 1 << 18;
 constexpr int kMostBatchesDrawn = 16;
 
 } // namespace
+
+Result<void> chooseLayout(Workspace& workspace, const OpenOptions& options, Progress& progress) {
+    Scenario& scenario = *workspace.scenario;
+    if (scenario.section("search") == nullptr || scenario.section("parallel") != nullptr)
+        return {};
+    const std::string named = options.cluster.empty() ? scenario.cluster : options.cluster;
+    const Result<SearchResult> found = searchLayouts(SS_TRY(readModelJob(scenario)), SS_TRY(readSearchSpace(scenario)),
+                                                     SS_TRY(loadCluster(named.empty() ? "a100" : named)), progress);
+    if (!found)
+        return failAt(scenario.section("search")->keyPlace, found.error());
+    const Candidate& best = found->candidates.front();
+    workspace.assumed.push_back(
+        {"parallel", describe(best.job.layout),
+         fmt::format("No layout is given, so the job takes the {} of {}: {}.", best.fits ? "fastest" : "smallest",
+                     formatCount(std::ssize(found->candidates)), describeLayout(best.job))});
+    scenario = withLayout(scenario, best.job);
+    return {};
+}
 
 Result<void> addBuiltInModel(const Scenario& scenario, const OpenOptions& options, Progress& progress,
                              BuiltJob& built) {

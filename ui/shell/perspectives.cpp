@@ -1,5 +1,7 @@
 #include "ui/shell/perspectives.h"
 
+#include "workspace/model_report.h"
+
 namespace shardscope {
 namespace {
 
@@ -44,6 +46,16 @@ std::span<const Perspective> perspectives() {
          .main = "passes",
          .right = {"inspector", "findings"},
          .fit = [](const Workspace& open) { return when(open.plan != nullptr); }},
+        {.id = "layouts",
+         .title = "Layouts",
+         .main = "layouts",
+         .right = {"footprint", "findings"},
+         .bottom = {"timeline"},
+         .fit =
+             [](const Workspace& open) {
+                 const bool searches = open.scenario && open.scenario->section("search") != nullptr;
+                 return when(hasBuiltInModel(open), searches ? Fit::Best : Fit::Offered);
+             }},
         {.id = "checkpoint",
          .title = "Checkpoint",
          .main = "checkpoint",
