@@ -1,6 +1,7 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
 #include "app/prediction_json.h"
+#include "app/what_if_options.h"
 #include "base/units.h"
 #include "io/files.h"
 #include "io/npz.h"
@@ -206,7 +207,7 @@ std::string runText(const Workspace& workspace) {
         text += "\nAssumed (the scenario key that overrides it):\n";
     for (const Assumed& assumed : workspace.assumed)
         text += fmt::format("  {} ({})\n", assumed.text, assumed.key);
-    return workspace.findings.empty() ? text + "\nNo findings.\n" : text;
+    return text;
 }
 
 /// What the job saved, and its last parameters in the form that a scenario's `parameters` reads.
@@ -234,36 +235,33 @@ public:
     std::string name() const override { return "run"; }
     std::string summary() const override { return "Simulate a job, and print its results and findings"; }
     std::vector<Option> options() override {
-        return {{"input", "A scenario, a program or a folder", &m_inputs, true},
-                {"--corrected", "Run the job as designed, without Paddle's defects", &m_options.corrected},
-                {"--fidelity", "Compute every value, or track only shapes", &m_fidelity, false, {"values", "shapes"}},
-                {"--steps", "How many training steps to run", &m_steps},
-                {"--cluster", "A preset or a cluster file", &m_options.cluster},
-                {"--out", "A folder for the last parameters and what the job saved", &m_out}};
+        return joinedOptions({{{"input", "A scenario, a program or a folder", &m_inputs, true}},
+                              m_job.options(),
+                              {{"--out", "A folder for the last parameters and what the job saved", &m_out}},
+                              m_interventions.options(),
+                              m_budgets.options()});
     }
 
     Result<Report> run(Progress& progress) override {
-        if (m_steps && (*m_steps < 1 || *m_steps > 1'000'000))
-            return fail("--steps is {}, but must be from 1 to 1,000,000", *m_steps);
-        if (m_steps)
-            m_options.steps = static_cast<int>(*m_steps);
-        if (!m_fidelity.empty())
-            m_options.fidelity = m_fidelity == "values" ? Fidelity::Values : Fidelity::Shapes;
-        const WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, m_options, progress));
+        const Budgets budgets = SS_TRY(m_budgets.read());
+        const WorkspacePtr workspace = SS_TRY(m_interventions.open(m_inputs, SS_TRY(m_job.read()), progress));
         if (!workspace->run)
             return fail(Location{m_inputs.front()}, "this is not a job that can be simulated");
         Report report{runJson(*workspace), runText(*workspace), workspace->findings};
         SS_TRY(reportSavedCheckpoints(*workspace, m_out, report, progress));
+        std::ranges::move(checkBudgets(budgets, *workspace), std::back_inserter(report.findings));
         if (!m_out.empty())
             SS_TRY(writeResults(*workspace->run, m_out));
+        if (report.findings.empty())
+            report.text += "\nNo findings.\n";
         return report;
     }
 
 private:
     std::vector<std::string> m_inputs;
-    OpenOptions m_options;
-    std::string m_fidelity;
-    std::optional<std::int64_t> m_steps;
+    JobFlags m_job;
+    InterventionFlags m_interventions;
+    BudgetFlags m_budgets{false};
     std::string m_out;
 };
 

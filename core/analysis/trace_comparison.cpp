@@ -1,5 +1,6 @@
 #include "analysis/trace_comparison.h"
 
+#include "analysis/resource_use.h"
 #include "analysis/trace_breakdown.h"
 #include "base/text.h"
 
@@ -34,11 +35,35 @@ void sortByChange(std::vector<OpChange>& changes) {
                              [](const OpChange& change) { return std::abs(change.change()); });
 }
 
+void compareSizes(const std::array<const Recording*, 2>& recordings, RecordingComparison& result) {
+    std::map<std::string, std::size_t> places;
+    std::map<std::string, std::array<Bytes, 2>> kinds;
+    for (const int side : {0, 1}) {
+        const ResourceUse use = resourceUseOf(*recordings[side], result.perStep);
+        result.sent.bytes[side] = use.sent;
+        result.peakMemory.bytes[side] = use.peakMemory;
+        for (const auto& [kind, bytes] : use.sentByKind)
+            kinds[kind][side] = bytes;
+        for (std::size_t process = 0; process < use.sentBy.size(); ++process) {
+            const std::string& name = recordings[side]->processes[process].name;
+            const auto [place, added] = places.try_emplace(name, places.size());
+            if (added) {
+                result.sentByProcess.push_back({name});
+                result.memoryByProcess.push_back({name});
+            }
+            result.sentByProcess[place->second].bytes[side] = use.sentBy[process];
+            result.memoryByProcess[place->second].bytes[side] = use.peakMemoryOf[process];
+        }
+    }
+    for (const auto& [kind, bytes] : kinds)
+        result.sentByKind.push_back({kind, bytes});
+}
+
 } // namespace
 
 RecordingComparison compareRecordings(const Recording& first, const Recording& second) {
     const std::array recordings = {&first, &second};
-    RecordingComparison result;
+    RecordingComparison result{.measured = {first.measured, second.measured}};
     for (const int side : {0, 1}) {
         for (const Phase& step : jobSteps(*recordings[side])) {
             result.steps[side] += step.step >= 0 ? 1 : 0;
@@ -93,6 +118,7 @@ RecordingComparison compareRecordings(const Recording& first, const Recording& s
     }
     for (const auto& [name, sum] : sums)
         result.byOp.push_back(sum);
+    compareSizes(recordings, result);
     sortByChange(result.byOp);
     sortByChange(result.byOpAndProcess);
     return result;

@@ -20,7 +20,15 @@ struct OpChange {
     Nanos change() const { return time[1] - time[0]; }
 };
 
+struct SizeChange {
+    /// Of a process, or of a kind of call or message; empty for the whole.
+    std::string name;
+    /// Unknown on a side that lacks the process.
+    std::array<Bytes, 2> bytes = {kUnknownBytes, kUnknownBytes};
+};
+
 struct RecordingComparison {
+    std::array<bool, 2> measured = {};
     /// Calls are totals over this many steps. So are times, unless both have steps: they are then per step.
     std::array<std::int64_t, 2> steps = {};
     bool perStep = false;
@@ -30,6 +38,13 @@ struct RecordingComparison {
     /// Over the processes that both have; these two lists put the largest change first.
     std::vector<OpChange> byOp;
     std::vector<OpChange> byOpAndProcess;
+
+    /// Per step where times are; see ResourceUse.
+    SizeChange sent;
+    std::vector<SizeChange> sentByKind;
+    std::vector<SizeChange> sentByProcess;
+    SizeChange peakMemory;
+    std::vector<SizeChange> memoryByProcess;
 };
 
 /// Processes are paired by name. Ops are too, after what differs between tools is dropped: "pd_op.add_", "aten::add"

@@ -98,6 +98,12 @@ std::string opKey(const Op& op, OpRef at, const Program* source) {
 
 } // namespace
 
+Bytes sentInCall(CommKind kind, Bytes bytes, std::int64_t members, bool isRoot) {
+    PlannedCall call{.kind = kind, .peer = isRoot ? 0 : -1, .bytes = bytes};
+    countBytes(call, 0, members);
+    return call.sent;
+}
+
 Bytes addBytes(Bytes a, Bytes b) {
     return a < 0 || b < 0 ? kUnknownBytes : a + b;
 }

@@ -53,6 +53,9 @@ struct TrafficRow {
 /// point into, and may be null.
 std::vector<TrafficRow> summariseTraffic(const Job& job, const Program* source, TrafficKey key);
 
+/// What leaves one member of a call into which each puts `bytes`, if collectives run as rings.
+Bytes sentInCall(CommKind kind, Bytes bytes, std::int64_t members, bool isRoot);
+
 /// A sum that stays unknown once a term is.
 Bytes addBytes(Bytes a, Bytes b);
 

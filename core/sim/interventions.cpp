@@ -62,4 +62,15 @@ std::string describe(const Intervention& fault) {
     return editInWords(fault);
 }
 
+std::string describe(const Ordering& ordering) {
+    std::string text = ordering.sends == Ordering::Sends::Held ? "held sends" : "buffered sends";
+    if (ordering.streams == Ordering::Streams::Serial)
+        text += ordering.seed == 0 ? ", one collective at a time"
+                                   : fmt::format(", one collective at a time in drawn order {}", ordering.seed);
+    else if (ordering.seed != 0)
+        text =
+            fmt::format("{}drawn delays {}", ordering.sends == Ordering::Sends::Held ? "" : text + ", ", ordering.seed);
+    return text;
+}
+
 } // namespace shardscope

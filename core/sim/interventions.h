@@ -67,6 +67,9 @@ struct Ordering {
     bool operator==(const Ordering&) const = default;
 };
 
+/// "buffered sends, one collective at a time".
+std::string describe(const Ordering& ordering);
+
 /// A call as a rank issues it, or a wait of the rank for one of its side streams.
 struct IssuedCall {
     Rank rank = 0;

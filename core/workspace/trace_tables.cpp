@@ -342,6 +342,8 @@ std::string cellText(const TraceCell& cell, FigureUnit unit) {
         return *text;
     if (const auto* real = std::get_if<double>(&cell))
         return unit == Share ? (*real < 0 ? "-" : "") + formatPercent(std::abs(*real)) : fmt::format("{:.2f}×", *real);
+    if (const auto* figure = std::get_if<std::int64_t>(&cell); figure != nullptr && unit == FigureUnit::SizeChange)
+        return (*figure < 0 ? "-" : "") + formatBytes(std::abs(*figure));
     if (const auto* figure = std::get_if<std::int64_t>(&cell))
         return unit == Time   ? (*figure < 0 ? "-" : "") + formatTime(std::abs(*figure))
                : unit == Size ? formatBytes(*figure)

@@ -21,7 +21,7 @@ enum class TraceTableKind : std::uint8_t {
 /// As on the command line, in the order above.
 std::vector<std::string> traceTableNames();
 
-enum class FigureUnit : std::uint8_t { Text, Count, Time, Size, Share, Ratio };
+enum class FigureUnit : std::uint8_t { Text, Count, Time, Size, SizeChange, Share, Ratio };
 
 struct TraceColumn {
     std::string name;
