@@ -160,10 +160,14 @@ bool Shrinker::attempt(Scenario candidate, std::span<const Rank> kept) {
     const auto wasCulprit = [&](Rank rank) {
         return rank >= std::ssize(original) || std::ranges::binary_search(m_culprits, original[rank]);
     };
+    // Where two ranks are left to disagree, both count as culprits.
+    const bool blamesTheSame = finding().code == "collective_mismatch"
+                                   ? std::ranges::any_of((*opened)->culprits, wasCulprit)
+                                   : std::ranges::all_of((*opened)->culprits, wasCulprit);
     const auto same = std::ranges::find_if((*opened)->findings, [&](const Finding& other) {
         return other.code == finding().code && (m_signature.empty() || signatureOf(other, **opened) == m_signature);
     });
-    if (same == (*opened)->findings.end() || !std::ranges::all_of((*opened)->culprits, wasCulprit))
+    if (same == (*opened)->findings.end() || !blamesTheSame)
         return false;
     m_best.finding = *same;
     m_best.workspace = *opened;
@@ -221,7 +225,8 @@ Result<Shrunk> Shrinker::run() {
     }
     for (bool changed = true; changed && !exhausted();) {
         changed = false;
-        for (const auto reduce : {shrinkSettings, shrinkMeshes, shrinkRanks, shrinkOps, cutComputations, shrinkLengths})
+        for (const auto reduce :
+             {shrinkSettings, shrinkMeshes, shrinkRanks, shrinkOps, distilCalls, cutComputations, shrinkLengths})
             changed = reduce(*this) || changed;
     }
     if (m_progress.stopRequested())

@@ -1,3 +1,4 @@
+#include "analysis/traffic.h"
 #include "base/text.h"
 #include "io/faults.h"
 #include "ops/communication.h"
@@ -68,6 +69,31 @@ private:
     std::string m_inputs;
     std::string m_calls;
 };
+
+/// The collectives of the same group that the rank would have made after the one it is stuck in. They are what shows
+/// that an earlier call was left out.
+void addCallsAhead(const Job& job, const Recording& recording, IssuedCall call, std::vector<IssuedCall>& calls) {
+    constexpr std::size_t kMostAhead = 12;
+    const Site stuck = recording.sites[call.site];
+    const Program& program = *job.ranks[call.rank].main;
+    if (stuck.program != recording.processes[call.rank].program || stuck.op.block != 0)
+        return;
+    const std::size_t most = calls.size() + kMostAhead;
+    const SiteId firstSite = call.site - stuck.op.index;
+    for (const PlannedCall& planned : plannedCalls(job, call.rank)) {
+        if (planned.op.block != 0 || planned.op <= stuck.op || isPointToPoint(planned.kind) || calls.size() == most ||
+            (planned.group ? *planned.group != call.members : call.members.size() != job.ranks.size()))
+            continue;
+        const CommOp comm = communicationOf(program.op(planned.op)).value_or(CommOp());
+        call.kind = planned.kind;
+        call.reduce = comm.reduce;
+        call.peer = planned.peer;
+        call.dtype = comm.input == kNoVar ? DType::Unknown : program.variable(comm.input).dtype;
+        call.count = planned.shape ? elementCount(*planned.shape) : -1;
+        call.site = firstSite + planned.op.index;
+        calls.push_back(call);
+    }
+}
 
 /// The new number of each rank, or -1 for one that goes.
 using Renumbering = std::vector<Rank>;
@@ -164,11 +190,6 @@ bool distilCalls(Shrinker& shrinker) {
     const Workspace& open = shrinker.open();
     if (!shrinker.aboutCalls() || open.scenario->keys.contains("ps") || open.job->peersUnknown)
         return false;
-    // Sketches that the user wrote for each rank are better cut than replaced.
-    if (!open.scenario->ranks.empty() && !open.scenario->pipeline &&
-        std::ranges::all_of(open.job->ranks,
-                            [](const RankSpec& rank) { return rank.main->format == ProgramFormat::Sketch; }))
-        return false;
     std::vector<IssuedCall> calls;
     Job job = *open.job;
     Interventions listening = job.interventions ? *job.interventions : Interventions();
@@ -183,6 +204,16 @@ bool distilCalls(Shrinker& shrinker) {
     for (const Stall& stall : run->recording->stalls)
         for (const Attempt& attempt : stall.attempts)
             stalled.emplace(attempt.process, attempt.site);
+    std::map<Rank, IssuedCall> lastCalls;
+    for (const IssuedCall& call : calls)
+        if (call.kind)
+            lastCalls.insert_or_assign(call.rank, call);
+    for (const auto& [rank, call] : lastCalls)
+        if (stalled.contains({rank, call.site}))
+            addCallsAhead(job, *run->recording, call, calls);
+    const std::int64_t ops = sizeOf(open).ops;
+    const bool sketched =
+        std::ranges::all_of(job.ranks, [](const RankSpec& rank) { return rank.main->format == ProgramFormat::Sketch; });
     const Interventions stated = interventionsOf(open);
     const Scenario original = *open.scenario;
     for (const bool all : {false, true}) {
@@ -195,6 +226,11 @@ bool distilCalls(Shrinker& shrinker) {
         Scenario candidate{.file = original.file, .title = original.title, .cluster = original.cluster};
         for (Rank rank = 0; rank < std::ssize(sketches); ++rank)
             candidate.ranks.push_back({.first = rank, .last = rank, .program = {.sketch = sketches[rank].text()}});
+        std::int64_t lines = 0;
+        for (const RankEntry& entry : candidate.ranks)
+            lines += std::ranges::count(entry.program.sketch, '\n');
+        if (sketched && lines >= ops)
+            continue;
         candidate.fidelity = Fidelity::Shapes;
         // All of the steps become one, and the times change, so faults begin at once.
         std::vector<Intervention> faults = stated.faults;
