@@ -1,5 +1,6 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
+#include "app/model_summary.h"
 #include "app/prediction_json.h"
 #include "app/what_if_options.h"
 #include "base/units.h"
@@ -138,6 +139,7 @@ Json runJson(const Workspace& workspace) {
                  {"fetch", fetchJson(run.fetched)},
                  {"parameters", Json::object()},
                  {"assumed", Json::array()}};
+    addModelJson(workspace, json);
     if (const ps::PsRun* served = psRunOf(workspace))
         addTables(*served, json);
     for (const auto& [name, value] : run.parameters)
@@ -190,6 +192,7 @@ std::string runText(const Workspace& workspace) {
                                                        : fmt::format("{} ({})", formatTime(run.stepTime),
                                                                      predictionOf(job.cluster).summary())},
                   {"peak memory", formatBytes(run.peakMemory)}};
+    addModelRows(workspace, table);
     if (!workspace.release.empty())
         table.rows.push_back({"Paddle", workspace.release});
     if (!workspace.culprits.empty())
