@@ -69,15 +69,13 @@ void mapAhead([[maybe_unused]] void* start, [[maybe_unused]] std::size_t bytes) 
 #ifdef MADV_POPULATE_WRITE
     constexpr std::size_t kPage = 4096;
     constexpr std::size_t kLeast = 256 << 10;
-    constexpr std::size_t kLargePage = 2 << 20;
+    constexpr std::size_t kMost = 4 << 20;
     if (bytes < kLeast || std::align(kPage, kPage, start, bytes) == nullptr)
         return;
-    // Both are advice: a system that refuses maps each page when it is first written.
+    // A system that refuses maps each page when it is first written. Large pages measured slower in virtual machines.
     char* const first = static_cast<char*>(start);
     const std::size_t length = bytes / kPage * kPage;
-    if (length >= kLargePage)
-        madvise(first, length, MADV_HUGEPAGE);
-    const std::size_t part = std::clamp(length / 2 / kPage * kPage + kPage, kLeast, 2 * kLargePage);
+    const std::size_t part = std::clamp(length / 2 / kPage * kPage + kPage, kLeast, kMost);
     inParallel(static_cast<std::int64_t>((length + part - 1) / part), [&](std::int64_t i) {
         madvise(first + i * part, std::min(part, length - i * part), MADV_POPULATE_WRITE);
     });

@@ -47,7 +47,7 @@ void vectorized(const Loop& loop) {
     loop();
 }
 
-/// Has the system map fresh memory in large pages and on all cores, which costs a fraction of a fault for each page.
+/// Has the system map fresh memory at once and on all cores, which is cheaper than a fault for each page.
 void mapAhead(void* start, std::size_t bytes);
 
 /// Zeros, for a result that may be large.

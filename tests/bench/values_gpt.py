@@ -55,11 +55,7 @@ def train_with_shardscope(executable: Path, scenario: Path) -> tuple[float, list
         start = time.perf_counter()
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         times.append(time.perf_counter() - start)
-    steps = json.loads(output)["steps"]
-    return min(times), [
-        float(np.mean([np.mean(next(iter(rank.values()))) for rank in step["fetch"].values() if rank]))
-        for step in steps
-    ]
+    return min(times), [float(np.mean(loss)) for loss in next(iter(json.loads(output)["fetch"].values()))]
 
 
 def main() -> int:
