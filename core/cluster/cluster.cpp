@@ -25,17 +25,17 @@ const std::vector<Cluster>& presets() {
          .device = {"V100", 32 * kGiB, 7.8e12, 15.7e12, 125e12, 900e9, 0.8, 5000},
          .withinHost = {150e9, 2000},
          .betweenHosts = {12.5e9, 6000},
-         .costs = sharedCosts({.units = 80})},
+         .costs = sharedCosts({.cache = 6 << 20, .units = 80})},
         {.name = "h100",
          .device = {"H100", 80 * kGiB, 34e12, 67e12, 989e12, 3350e9, 0.7, 5000},
          .withinHost = {450e9, 2000},
          .betweenHosts = {50e9, 6000},
-         .costs = sharedCosts({.units = 132, .inSwitch = 0.8})},
+         .costs = sharedCosts({.cache = 50 << 20, .units = 132, .inSwitch = 0.8})},
         {.name = "cpu",
          .device = {"CPU", 64 * kGiB, 0.25e12, 0.5e12, 0.5e12, 50e9, 0.6, 2000},
          .withinHost = {10e9, 5000},
          .betweenHosts = {1.25e9, 50000},
-         .costs = sharedCosts({.memoryEfficiency = 0.6, .units = 8, .halfDepth = 8})},
+         .costs = sharedCosts({.memoryEfficiency = 0.6, .cache = 16 << 20, .units = 8, .halfDepth = 8})},
     };
     return all;
 }

@@ -38,8 +38,10 @@ Nanos Cluster::computeTime(const Work& work) const {
                         : sizeOf(work.dtype) == 2    ? device.flops16
                                                      : device.flops32;
     const double arithmetic = secondsAtRate(work.flops, peak * device.efficiency * shapeEfficiency(model, work));
-    const double memory =
-        secondsAtRate(static_cast<double>(work.bytes), device.memoryBandwidth * model.memoryEfficiency);
+    // An op's operands were mostly just written, so the smaller they are, the more of them is still in the cache.
+    const auto bytes = static_cast<double>(work.bytes), cache = static_cast<double>(model.cache);
+    const double saved = bytes > 0 ? model.cacheGain * cache / std::sqrt(cache * cache + bytes * bytes) : 0;
+    const double memory = secondsAtRate(bytes * (1 - saved), device.memoryBandwidth * model.memoryEfficiency);
     return std::max<Nanos>(1, device.launch + cappedNanos(std::max(arithmetic, memory)));
 }
 

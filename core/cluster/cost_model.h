@@ -18,6 +18,9 @@ struct LinkShares {
 struct CostModel {
     /// The share of the memory's bandwidth that kernels reach. `Device::efficiency` is that of the arithmetic.
     double memoryEfficiency = 0.8;
+    /// The last-level cache, and the share of a byte's time that is saved if it is found there.
+    Bytes cache = Bytes{40} << 20;
+    double cacheGain = 0.5;
     /// Multiprocessors or cores, each of which works on one tile of a product at a time.
     int units = 108;
     /// How many waves of tiles a product loses while its last ones run on a part of the units.

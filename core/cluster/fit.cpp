@@ -1,5 +1,7 @@
 #include "cluster/fit.h"
 
+#include "tensor/speed.h"
+
 #include <Eigen/Cholesky>
 
 #include <algorithm>
@@ -9,9 +11,9 @@
 namespace shardscope {
 namespace {
 
-/// Errors count by their size and not its square, so that a stray measurement does not bend the fit; below `kSmooth`
-/// the count is rounded off, to have a slope. A measurement is expected to be off by `kNoise`.
-constexpr double kSmooth = 0.02, kNoise = 0.05;
+/// Errors are taken to follow Student's t distribution of this scale and these degrees of freedom. Its tails are heavy,
+/// so that a run on a bad day does not bend the fit.
+constexpr double kNoise = 0.04, kFreedom = 3, kSpread = kFreedom * kNoise * kNoise;
 /// The points of one sweep share their faults, so a thousand of them say no more than this many.
 constexpr double kMostOfOneSeries = 40;
 
@@ -55,7 +57,7 @@ public:
         for (const Measurement* measurement : measurements)
             ++sizes[measurement->series];
         for (Eigen::Index i = 0; i < m_weights.size(); ++i)
-            m_weights[i] = std::min(1.0, kMostOfOneSeries / sizes[measurements[i]->series]) / kNoise;
+            m_weights[i] = std::min(1.0, kMostOfOneSeries / sizes[measurements[i]->series]) * (kFreedom + 1);
         m_best = trialAt(Eigen::VectorXd::Zero(std::ssize(m_unknowns)));
     }
 
@@ -119,7 +121,7 @@ private:
         }
         trial.residuals = residualsOn(clusterAt(offsets));
         for (Eigen::Index i = 0; i < m_weights.size(); ++i)
-            trial.loss += m_weights[i] * std::hypot(trial.residuals[i], kSmooth);
+            trial.loss += m_weights[i] * std::log1p(std::pow(trial.residuals[i], 2) / kSpread) / 2;
         trial.offsets = std::move(offsets);
         return trial;
     }
@@ -134,11 +136,13 @@ private:
     bool searchCoarsely() {
         const double before = m_best.loss;
         for (Eigen::Index j = 0; j < m_best.offsets.size(); ++j) {
-            Trial best = m_best;
-            for (const double stride : {-1.0, -0.4, 0.4, 1.0})
-                if (Trial trial = moved(j, stride * m_unknowns[j].parameter->doubt); trial.loss < best.loss)
-                    best = std::move(trial);
-            m_best = std::move(best);
+            constexpr double kStrides[] = {-1, -0.4, 0.4, 1};
+            std::vector<Trial> trials(std::size(kStrides));
+            inParallel(std::ssize(trials),
+                       [&](std::int64_t i) { trials[i] = moved(j, kStrides[i] * m_unknowns[j].parameter->doubt); });
+            for (Trial& trial : trials)
+                if (trial.loss < m_best.loss)
+                    m_best = std::move(trial);
         }
         return m_best.loss < before;
     }
@@ -148,14 +152,14 @@ private:
         constexpr double kProbe = 0.01, kLeastGain = 2e-4;
         const Eigen::Index count = m_best.offsets.size();
         Eigen::MatrixXd slopes(m_weights.size(), count);
-        for (Eigen::Index j = 0; j < count; ++j) {
+        inParallel(count, [&](Eigen::Index j) {
             const double probe = m_best.offsets[j] + kProbe > m_unknowns[j].high ? -kProbe : kProbe;
             slopes.col(j) = (moved(j, probe).residuals - m_best.residuals) / probe;
-        }
+        });
         Eigen::MatrixXd curvature = Eigen::MatrixXd::Zero(count, count);
         Eigen::VectorXd gradient = Eigen::VectorXd::Zero(count);
         for (Eigen::Index i = 0; i < m_weights.size(); ++i) {
-            const double weight = m_weights[i] / std::hypot(m_best.residuals[i], kSmooth);
+            const double weight = m_weights[i] / (kSpread + std::pow(m_best.residuals[i], 2));
             for (Eigen::Index j = 0; j < count; ++j) {
                 if (const double weighted = weight * slopes(i, j); weighted != 0) {
                     gradient[j] += weighted * m_best.residuals[i];

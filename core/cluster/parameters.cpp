@@ -53,12 +53,17 @@ void addDeviceParameters(ParameterTable& table) {
               "The maker's peak, for bfloat16 too");
     table.add("memory_bandwidth", "Memory bandwidth", Measure::Bandwidth, 0.15, SS_OF_CLUSTER(device.memoryBandwidth),
               "Between a device and its own memory");
+    table.add("cache", "Cache", Measure::Size, 0, SS_OF_COSTS(cache), "The device's last-level cache");
     table.add("units", "Multiprocessors", Measure::Count, 0, SS_OF_COSTS(units),
               "Multiprocessors or cores, each of which takes one tile of a matrix product");
     table.add("efficiency", "Arithmetic efficiency", Measure::Share, 0.4, SS_OF_CLUSTER(device.efficiency),
               "The share of the peak that a large matrix product reaches");
     table.add("memory_efficiency", "Memory efficiency", Measure::Share, 0.4, SS_OF_COSTS(memoryEfficiency),
               "The share of the memory's bandwidth that kernels reach");
+    table
+        .add("cache_gain", "Cache gain", Measure::Share, 0.5, SS_OF_COSTS(cacheGain),
+             "The share of a byte's time that is saved if it is in the cache")
+        .least = 0;
     table.add("launch", "Launch", Measure::Time, 1, SS_OF_CLUSTER(device.launch),
               "What starting any op costs the device");
     table.add("tail", "Waves lost", Measure::Number, 0.7, SS_OF_COSTS(tail),
@@ -205,6 +210,8 @@ std::string ClusterParameter::format(double value) const {
     case Unit::Count:
         return fmt::format("{:.0f}", value);
     case Unit::Size:
+        if (value < 0x1p30 && std::fmod(value, 0x1p20) == 0)
+            return fmt::format("{} MiB", value / 0x1p20);
         return std::fmod(value, 0x1p30) == 0 ? fmt::format("{} GiB", value / 0x1p30)
                                              : fmt::format("{} GB", value / 1e9);
     case Unit::Flops:
@@ -260,7 +267,7 @@ const ClusterParameter& clusterParameter(std::string_view path) {
 std::string fingerprintOf(const Cluster& cluster) {
     std::uint32_t hash = 2166136261U;
     for (const ClusterParameter& parameter : clusterParameters())
-        if (parameter.unit != Measure::Size)
+        if (parameter.key != "memory")
             for (const char c : parameter.format(parameter.get(cluster)))
                 hash = (hash ^ static_cast<unsigned char>(c)) * 16777619U;
     return fmt::format("{:08x}", hash);
