@@ -45,9 +45,15 @@ Nanos Cluster::computeTime(const Work& work) const {
     return std::max<Nanos>(1, device.launch + cappedNanos(std::max(arithmetic, memory)));
 }
 
-Nanos passTime(const Cluster& cluster, Nanos deviceTime, std::int64_t ops) {
-    const CostModel& costs = costsOf(cluster);
-    return costs.passOverhead + std::max(deviceTime, ops * costs.dispatch);
+Nanos issuedTime(std::span<const Nanos> ends, Nanos dispatch, double speed) {
+    double time = 0;
+    Nanos issued = 0, before = 0;
+    for (const Nanos end : ends) {
+        issued += dispatch;
+        time =
+            std::max(time + static_cast<double>(end - std::exchange(before, end)) / speed, static_cast<double>(issued));
+    }
+    return std::llround(time);
 }
 
 int placeInHost(const Cluster& cluster, Rank rank) {

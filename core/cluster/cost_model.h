@@ -66,8 +66,10 @@ const CostModel& costsOf(const Cluster& cluster);
 /// The share of a device's best rate that a matrix product of these sides reaches; 1 for other work.
 double shapeEfficiency(const CostModel& costs, const Work& work);
 
-/// A forward, backward or update pass of `ops` ops and calls, which would take `deviceTime` if the host kept up.
-Nanos passTime(const Cluster& cluster, Nanos deviceTime, std::int64_t ops);
+/// From when the host starts to issue a straight run of ops to when an idle device is through with them. `ends` are
+/// the ops' own times, summed up. No op ends before it is issued: with 10 to issue each, ops of 1, 1 and 50 end at 10,
+/// 20 and 70.
+Nanos issuedTime(std::span<const Nanos> ends, Nanos dispatch, double speed = 1);
 
 /// A rank's index among the devices of its host.
 int placeInHost(const Cluster& cluster, Rank rank);

@@ -7,17 +7,25 @@ namespace shardscope {
 namespace models {
 namespace {
 
+struct StretchTime {
+    Nanos onDevice = 0;
+    /// See `issuedTime`.
+    Nanos whenIssued = 0;
+};
 /// The time of each `Stretch`'s ops, by kind of unit and piece. All stages share it.
-using ComputeTimes = std::array<std::array<std::vector<Nanos>, kPieces>, 3>;
+using ComputeTimes = std::array<std::array<std::vector<StretchTime>, kPieces>, 3>;
 
 ComputeTimes priceOps(const UnitProfiles& units, const Cluster& cluster) {
     ComputeTimes times;
+    std::vector<Nanos> ends;
     for (std::size_t kind = 0; kind < units.size(); ++kind) {
         for (std::size_t piece = 0; piece < kPieces; ++piece) {
             for (const Stretch& stretch : units[kind].pieces[piece]) {
-                Nanos& total = times[kind][piece].emplace_back();
+                Nanos total = 0;
+                ends.clear();
                 for (const Work& work : stretch.ops)
-                    total += cluster.computeTime(work);
+                    ends.push_back(total += cluster.computeTime(work));
+                times[kind][piece].push_back({total, issuedTime(ends, costsOf(cluster).dispatch)});
             }
         }
     }
@@ -78,8 +86,15 @@ private:
     struct Cursor {
         Nanos time = 0;
         Nanos compute = 0;
-        std::int64_t ops = 0;
+        /// When the host has issued all so far.
+        Nanos issued = 0;
     };
+
+    void runOps(const StretchTime& time, std::int64_t ops, Cursor& cursor) const {
+        cursor.time = std::max(cursor.time + time.onDevice, cursor.issued + time.whenIssued);
+        cursor.compute += time.onDevice;
+        cursor.issued += ops * m_dispatch;
+    }
 
     Nanos price(CommKind kind, Ring ring, Bytes bytes) {
         const auto [entry, added] = m_prices.try_emplace(std::tuple(kind, ring, bytes));
@@ -90,7 +105,7 @@ private:
 
     /// Gives the call's end. The calls of dp go in order, on whichever stream they are.
     Nanos call(const CallProfile& call, Cursor& cursor) {
-        ++cursor.ops;
+        cursor.issued += m_dispatch;
         const Nanos start = call.ring == kDataRing ? std::max(cursor.time, m_sideStream) : cursor.time;
         const Nanos end = start + price(call.kind, call.ring, call.bytes);
         if (call.ring == kDataRing)
@@ -103,14 +118,14 @@ private:
     void runPiece(const Item& item, bool last, Cursor& cursor) {
         const auto piece = static_cast<std::size_t>(item.piece);
         const std::vector<Stretch>& stretches = m_profile.unitAt(item.index).pieces[piece];
-        const std::vector<Nanos>& times = m_times[kindOfUnit(item.index, m_profile.model.layers)][piece];
+        const std::vector<StretchTime>& times = m_times[kindOfUnit(item.index, m_profile.model.layers)][piece];
         const Nanos operandsReady = m_ready[item.index];
         for (std::size_t i = 0; i < stretches.size(); ++i) {
             const Stretch& stretch = stretches[i];
-            if (!stretch.ops.empty())
-                cursor.time = std::max(cursor.time, operandsReady) + times[i];
-            cursor.compute += times[i];
-            cursor.ops += std::ssize(stretch.ops);
+            if (!stretch.ops.empty()) {
+                cursor.time = std::max(cursor.time, operandsReady);
+                runOps(times[i], std::ssize(stretch.ops), cursor);
+            }
             if (stretch.call && (last || !stretch.call->lastMicroBatchOnly))
                 if (const Nanos end = call(*stretch.call, cursor); stretch.call->onSideStream)
                     m_ready[item.index] = end;
@@ -123,7 +138,7 @@ private:
             const DType dtype = m_profile.model.dtype;
             const double elements = static_cast<double>(bucket.bytes) / static_cast<double>(sizeOf(dtype));
             const Nanos time = m_cluster.computeTime({elements, bucket.bytes, dtype});
-            cursor = {cursor.time + time, cursor.compute + time, cursor.ops + 1};
+            runOps({time, std::max(time, m_dispatch)}, 1, cursor);
         } else if (last) {
             const Nanos end = call({CommKind::AllReduce, kDataRing, bucket.bytes, m_profile.layout.overlap}, cursor);
             for (const int unit : bucket.units)
@@ -132,23 +147,24 @@ private:
     }
 
     PassTime walk(const std::vector<Item>& items, bool last, bool drains) {
-        Cursor cursor{now};
+        Cursor cursor{now, 0, now};
         PassTime pass;
         for (const Item& item : items) {
             if (item.kind == Item::Kind::Piece)
                 runPiece(item, last, cursor);
             else if (item.kind == Item::Kind::Send)
-                pass.untilSend = passTime(m_cluster, cursor.time - now, ++cursor.ops);
+                pass.untilSend = cursor.time - now;
             else if (item.kind != Item::Kind::Receive)
                 onBucket(item, last, cursor);
         }
-        pass.total = passTime(m_cluster, std::max(cursor.time, drains ? m_sideStream : 0) - now, cursor.ops);
+        pass.total = std::max(cursor.time, drains ? m_sideStream : 0) - now;
         pass.compute = cursor.compute;
         return pass;
     }
 
     const StepProfile& m_profile;
     const Cluster& m_cluster;
+    Nanos m_dispatch = costsOf(m_cluster).dispatch;
     const ComputeTimes& m_times;
     const StageOutline& m_outline;
     Rank m_first;
@@ -179,7 +195,9 @@ void runSchedules(const StepProfile& profile, const Cluster& cluster, std::vecto
             const std::vector<SchedulePart>& parts = profile.schedules[stage];
             for (; clock.next < parts.size(); ++clock.next, moved = true) {
                 const SchedulePart& part = parts[clock.next];
+                const Nanos ready = clock.now + costsOf(cluster).passOverhead;
                 if (part.role == OpRole::Optimize) {
+                    clock.now = ready;
                     clock.run(part);
                     continue;
                 }
@@ -189,7 +207,9 @@ void runSchedules(const StepProfile& profile, const Cluster& cluster, std::vecto
                 if (const int from = chunk + (backward != 0 ? 1 : -1); from >= 0 && from < chunks) {
                     if (byChunk[from] == kNever)
                         break;
-                    clock.now = std::max(clock.now, byChunk[from]) + transfers[stage][backward];
+                    clock.now = std::max(ready, byChunk[from]) + transfers[stage][backward];
+                } else {
+                    clock.now = ready;
                 }
                 byChunk[chunk] = clock.run(part);
             }

@@ -39,7 +39,10 @@ public:
     }
 
     Result<ForwardUnit> head(const ForwardUnit& previous) {
-        const VarId logits = byColumns("logits", openBlock(inputLike(previous)), model().vocabulary, false);
+        VarId logits = byColumns("logits", openBlock(inputLike(previous)), model().vocabulary, false);
+        // Mixed precision takes the softmax over the vocabulary in float32.
+        if (sizeOf(model().dtype) == 2)
+            logits = apply("logits.float32", "cast", {{"x", {logits}}}, {{"dtype", std::string("float32")}});
         const VarId labels = feed("labels", DType::Int64, {model().microBatch, model().sequence, 1});
         std::vector<PortVariables> operands = {{"logits", {logits}}, {"label", {labels}}};
         if (layout().mp > 1) {

@@ -76,11 +76,8 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
     noteMemory(process, action);
     switch (action.kind) {
     case Action::Kind::Compute: {
-        if (m_dispatch > 0)
-            m_issued +=
-                m_dispatch * (action.run == kNoDetail ? 1 : std::ssize(context.recording().runs[action.run].sites));
         const Nanos onDevice = std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed));
-        const Nanos duration = context.stretch(m_now, std::max(onDevice, m_issued - m_now));
+        const Nanos duration = context.stretch(m_now, m_dispatch > 0 ? issue(context, action, onDevice) : onDevice);
         addRow(context, m_lane, m_now, m_now + duration, action.site, action.run);
         m_now += duration;
         break;
@@ -104,6 +101,14 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
         m_blockedIn = Block{Action::Kind::Await, m_setting->waitSite, Action::kNoTicket};
     }
     return std::nullopt;
+}
+
+/// How long ops take from now, given that the host must first issue them.
+Nanos RankActor::issue(Context& context, const Action& action, Nanos onDevice) {
+    const std::span<const Nanos> ends = action.run == kNoDetail ? std::span<const Nanos>(&action.duration, 1)
+                                                                : context.recording().runs[action.run].ends;
+    const Moment from = std::exchange(m_issued, m_issued + m_dispatch * std::ssize(ends));
+    return m_issued <= m_now ? onDevice : std::max(onDevice, from + issuedTime(ends, m_dispatch, m_speed) - m_now);
 }
 
 Result<RankActor::Route> RankActor::findRoute(Context& context, const CommOp& comm) {
@@ -270,6 +275,9 @@ void RankActor::finishCall(Context& context, const Completion& completion) {
     if (m_blockedIn && m_blockedIn->kind == Action::Kind::Call && m_blockedIn->ticket == completion.ticket) {
         addRow(context, m_lane, m_now, completion.end, m_blockedIn->site, completion.call);
         m_now = completion.end;
+        // The host waits for what another stage sends, and loses its lead.
+        if (m_blockedIn->comm->kind == CommKind::Recv)
+            m_issued = m_now;
         m_blockedIn.reset();
         return;
     }

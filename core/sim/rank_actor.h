@@ -67,6 +67,7 @@ private:
     void start(Context& context);
     void finishCall(Context& context, const Completion& completion);
     std::optional<Yield> perform(Context& context, const Action& action);
+    Nanos issue(Context& context, const Action& action, Nanos onDevice);
     Result<Route> findRoute(Context& context, const CommOp& comm);
     Result<Route> makeRoute(Context& context, const CommOp& comm) const;
     std::optional<Yield> call(Context& context, const Action& action);
@@ -90,7 +91,7 @@ private:
     double m_speed = 1;
     LaneId m_lane = -1;
     Moment m_now = 0;
-    /// What the host takes to issue an op, and when it has issued all so far; see `passTime`.
+    /// What the host takes to issue an op, and when it has issued all so far.
     Nanos m_dispatch = 0;
     Moment m_issued = 0;
     int m_step = -1;

@@ -22,37 +22,31 @@ std::optional<CalibrationReport> fitPublicTimings(benchmark::State& state, const
     return report ? std::optional(std::move(*report)) : std::nullopt;
 }
 
-/// Errors are in percent. The label says whether each kind meets its target.
-void reportAccuracy(benchmark::State& state, const CalibrationReport& report, const std::vector<double>& targets) {
-    std::string label;
-    for (std::size_t i = 0; i < report.kinds.size(); ++i) {
-        const Judgement& kind = report.kinds[i];
-        const std::string prefix = report.kinds.size() == 1 ? "" : i == 0 ? "one_host_" : "several_hosts_";
-        state.counters[prefix + "held_out"] = kind.accuracy.judged;
-        state.counters[prefix + "mean_error_%"] = 100 * kind.accuracy.meanError;
-        state.counters[prefix + "worst_error_%"] = 100 * kind.accuracy.worstError;
-        state.counters[prefix + "rank_correlation"] = kind.rankCorrelation.value_or(std::nan(""));
-        state.counters[prefix + "preset_error_%"] = 100 * kind.meanErrorBefore;
-        if (i < targets.size())
-            label += fmt::format("{} the target of {}%; ",
-                                 100 * kind.accuracy.meanError <= targets[i] ? "meets" : "MISSES", targets[i]);
-        label += fmt::format("worst: {}. ", report.points[kind.worst].text());
-    }
-    state.SetLabel(label);
+/// Errors are in percent, as is `target`; 0 if there is none.
+void reportAccuracy(benchmark::State& state, const CalibrationReport& report, double target) {
+    const Judgement& kind = report.kinds.front();
+    const double mean = 100 * kind.accuracy.meanError;
+    state.counters["fitted"] = kind.accuracy.fitted;
+    state.counters["held_out"] = kind.accuracy.judged;
+    state.counters["mean_error_%"] = mean;
+    state.counters["worst_error_%"] = 100 * kind.accuracy.worstError;
+    state.counters["rank_correlation"] = kind.rankCorrelation.value_or(std::nan(""));
+    state.counters["preset_error_%"] = 100 * kind.meanErrorBefore;
+    const std::string verdict = fmt::format("{} the target of {}%; ", mean <= target ? "meets" : "MISSES", target);
+    state.SetLabel((target > 0 ? verdict : "") + "worst: " + report.points[kind.worst].text());
 }
 
-/// One cluster is fitted on every tenth row of both tables, and judged on the other rows.
-void accuracyOfStepTimes(benchmark::State& state) {
-    if (const auto report = fitPublicTimings(state, {"vtrain/ground_truth_single.csv", "vtrain/ground_truth_multi.csv"},
-                                             {.fitEvery = 10}))
-        reportAccuracy(state, *report, {6, 10});
+/// Every tenth row is fitted, and the other rows are judged. Each table gets a cluster of its own.
+void accuracyOfStepTimes(benchmark::State& state, const char* table, double target) {
+    if (const auto report = fitPublicTimings(state, {table}, {.fitEvery = 10}))
+        reportAccuracy(state, *report, target);
 }
 
 /// Each GPU count in turn is left out of the fit, and judged at all its sizes.
 void accuracyOfA100AllReduce(benchmark::State& state) {
     if (const auto report =
             fitPublicTimings(state, {"vtrain/a100"}, {.leaveOutRanks = static_cast<int>(state.range(0))}))
-        reportAccuracy(state, *report, {6});
+        reportAccuracy(state, *report, 6);
 }
 
 /// One cluster is fitted on every other size of five collectives in three placements, and judged on the other sizes.
@@ -62,7 +56,7 @@ void accuracyOfH100Collectives(benchmark::State& state) {
         {.fitEvery = 2});
     if (!report)
         return;
-    reportAccuracy(state, *report, {10});
+    reportAccuracy(state, *report, 10);
     std::map<std::string, std::pair<double, int>> sums;
     for (const CalibratedPoint& point : report->points) {
         if (point.role != CalibratedPoint::Role::Judged)
@@ -77,10 +71,15 @@ void accuracyOfH100Collectives(benchmark::State& state) {
 
 void accuracyOfPaddleOps(benchmark::State& state) {
     if (const auto report = fitPublicTimings(state, {"paddle/static_op_benchmark.json"}, {}))
-        reportAccuracy(state, *report, {});
+        reportAccuracy(state, *report, 0);
 }
 
-BENCHMARK(accuracyOfStepTimes)->Iterations(1)->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(accuracyOfStepTimes, oneHost, "vtrain/ground_truth_single.csv", 6)
+    ->Iterations(1)
+    ->Unit(benchmark::kMillisecond);
+BENCHMARK_CAPTURE(accuracyOfStepTimes, severalHosts, "vtrain/ground_truth_multi.csv", 10)
+    ->Iterations(1)
+    ->Unit(benchmark::kMillisecond);
 BENCHMARK(accuracyOfA100AllReduce)
     ->Arg(2)
     ->Arg(3)

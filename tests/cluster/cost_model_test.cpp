@@ -2,6 +2,8 @@
 #include "cluster/link_ledger.h"
 #include "cluster/parameters.h"
 #include "io/cluster_file.h"
+#include "io/model_scenario.h"
+#include "models/predict.h"
 #include "tests/support/jobs.h"
 #include "tests/support/test.h"
 
@@ -119,6 +121,21 @@ private Q_SLOTS:
         QCOMPARE(growth("x = input([4])\ny = relu(x)"), 100'000);
         QVERIFY(growth("x = input([1000000000])\ny = mean(x)") < 10'000);
         QVERIFY(stepTimeOn(host, {"x = input([4])\ny = relu(x)"}) > 3'000'000);
+    }
+
+    void theQuickPredictionHasTheSameSlowHost() {
+        QCOMPARE(issuedTime(std::vector<Nanos>{1, 2, 52}, 10), 70);
+        for (const std::string_view layout : {"dp: 2", "mp: 2, pp: 2"}) {
+            const WorkspacePtr workspace = test::openText(fmt::format(
+                "model: {{layers: 4, hidden: 1024, heads: 16, sequence: 1024, dtype: float16, global_batch: 4}}\n"
+                "parallel: {{{}}}\nfidelity: shapes\n"
+                "cluster: {{host: {{dispatch: 40us, pass_overhead: 2ms, step_overhead: 3ms}}}}",
+                layout));
+            const ModelJob job = test::must(readModelJob(*workspace->scenario));
+            const Nanos quick = test::must(predictStep(job.model, job.layout, workspace->job->cluster)).stepTime;
+            const double ratio = static_cast<double>(quick) / static_cast<double>(workspace->run->stepTime);
+            QVERIFY2(std::abs(ratio - 1) < 0.02, fmt::format("{}: {}", layout, ratio).c_str());
+        }
     }
 
     void aWrittenClusterReadsBack() {
