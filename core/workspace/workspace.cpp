@@ -8,6 +8,7 @@
 #include "cluster/prediction.h"
 #include "sim/active_faults.h"
 #include "workspace/bare_inputs.h"
+#include "workspace/calibration.h"
 #include "workspace/checkpoint_job.h"
 #include "workspace/checkpoint_report.h"
 #include "workspace/job_builder.h"
@@ -197,6 +198,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
 Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
     if (WorkspacePtr saved = SS_TRY(openCheckpoint(paths, options, progress)))
         return saved;
+    if (WorkspacePtr timings = SS_TRY(openTimings(paths, options, progress)))
+        return timings;
     if (WorkspacePtr traces = SS_TRY(openTraces(paths, options, progress)))
         return traces;
     ProgramCache programs(progress);

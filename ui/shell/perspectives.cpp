@@ -1,5 +1,7 @@
 #include "ui/shell/perspectives.h"
 
+#include "cluster/prediction.h"
+
 #include "workspace/model_report.h"
 
 namespace shardscope {
@@ -69,6 +71,14 @@ std::span<const Perspective> perspectives() {
          .title = "Reshard",
          .main = "reshard",
          .fit = [](const Workspace&) { return Fit::Offered; },
+         .standsAlone = true},
+        {.id = "cluster",
+         .title = "Cluster",
+         .main = "cluster",
+         .fit =
+             [](const Workspace& open) {
+                 return open.prediction && open.prediction->report ? Fit::Best : when(open.recording != nullptr);
+             },
          .standsAlone = true},
         {.id = "scenario",
          .title = "Scenario",
