@@ -72,7 +72,7 @@ Json tableJson(const ps::Table& table, int servers) {
                  {"name", table.name},
                  {"trainer_num", table.trainers},
                  {"sync", table.sync}};
-    if (table.kind == ps::TableKind::Barrier)
+    if (table.kind == ps::TableKind::Barrier || table.kind == ps::TableKind::Tensor)
         return json;
     for (const ps::Setting& setting : settings.all())
         if (setting.key != "table_class" && setting.key.find('.') == std::string::npos)
@@ -182,7 +182,7 @@ Json planJson(const ps::Plan& plan) {
                         {"is_sparse", context.sparse},
                         {"is_distributed", context.distributed},
                         {"is_data_norm", context.dataNorm}});
-        if (!context.sparse)
+        if (!context.sparse && !context.stepCounter)
             receive.push_back({{"table", context.table}, {"parameters", context.parameters}});
     }
     json["tables"] = std::move(tables);
@@ -227,9 +227,10 @@ std::string tablesText(const ps::Plan& plan) {
     std::string details;
     for (const ps::Table& table : plan.tables) {
         const bool barrier = table.kind == ps::TableKind::Barrier;
-        std::string size = barrier                              ? formatCount(table.trainers, "trainer")
-                           : table.kind == ps::TableKind::Dense ? formatCount(table.height, "float")
-                           : table.height == 0                  ? fmt::format("any x {}", table.width)
+        std::string size = barrier                               ? formatCount(table.trainers, "trainer")
+                           : table.kind == ps::TableKind::Dense  ? formatCount(table.height, "float")
+                           : table.kind == ps::TableKind::Tensor ? "1 counter"
+                           : table.height == 0                   ? fmt::format("any x {}", table.width)
                                                : fmt::format("{} x {}", formatCount(table.height), table.width);
         std::string update = table.optimizer.name;
         if (table.kind == ps::TableKind::Sparse) {

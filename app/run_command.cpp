@@ -4,8 +4,8 @@
 #include "app/prediction_json.h"
 #include "app/what_if_options.h"
 #include "base/units.h"
-#include "io/files.h"
 #include "io/npz.h"
+#include "io/ps_saves.h"
 #include "workspace/ps_run.h"
 #include "workspace/workspace.h"
 
@@ -68,31 +68,16 @@ Json fetchJson(const ps::Fetched& fetched) {
     return json;
 }
 
-Json rowJson(const ps::TableRows& table, std::size_t server, const ps::Floats& row) {
-    const auto part = [&](std::size_t first, std::size_t end) {
-        Json list = Json::array();
-        for (std::size_t i = first; i < std::min(end, row.size()); ++i)
-            list.push_back(numberJson(row[i]));
-        return list;
-    };
-    if (!table.layout)
-        return {{"server", server}, {"value", part(0, row.size())}};
+Json rowJson(const std::vector<ps::RowField>& fields, std::size_t server, std::span<const float> row) {
     Json json = {{"server", server}};
-    std::size_t next = 0;
-    for (const char* name : {"slot", "unseen_days", "delta_score", "show", "click", "embed_w"})
-        json[name] = numberJson(row[next++]);
-    const std::size_t head = table.layout->headSize(), state = head + table.layout->embedxWidth;
-    json["embed_state"] = part(next, head);
-    json["embedx_w"] = part(head, state);
-    json["embedx_state"] = part(state, row.size());
+    for (const ps::RowField& field : fields) {
+        Json list = Json::array();
+        for (std::size_t i = field.offset; i < std::min(field.offset + field.count, row.size()); ++i)
+            list.push_back(numberJson(row[i]));
+        const bool many = field.name == "value" || field.name == "embedx_w" || field.name.ends_with("_state");
+        json[field.name] = many ? list : list.front();
+    }
     return json;
-}
-
-std::int64_t rowCount(const ps::TableRows& table) {
-    std::int64_t count = 0;
-    for (const auto& rows : table.byServer)
-        count += std::ssize(rows);
-    return count;
 }
 
 void addTables(const ps::PsRun& run, Json& json) {
@@ -101,17 +86,21 @@ void addTables(const ps::PsRun& run, Json& json) {
     json["tables"] = Json::object();
     for (const ps::TableRows& table : run.tables) {
         Json rows = Json::object();
-        for (std::size_t server = 0; server < table.byServer.size(); ++server)
-            for (const auto& [key, row] : table.byServer[server])
+        const std::vector<ps::RowField> fields = table.byServer.front()->layout().fields();
+        for (std::size_t server = 0; server < table.byServer.size() && rows.size() < kMostRowsListed; ++server)
+            for (const ps::Key key : table.byServer[server]->keys())
                 if (rows.size() < kMostRowsListed)
-                    rows[std::to_string(key)] = rowJson(table, server, row);
-        json["tables"][table.name] = {{"row_count", rowCount(table)}, {"rows", std::move(rows)}};
+                    rows[std::to_string(key)] = rowJson(fields, server, table.byServer[server]->find(key));
+        json["tables"][table.name] = {{"row_count", table.count()}, {"rows", std::move(rows)}};
     }
     json["actions"] = Json::array();
     for (const ps::ActionResult& action : run.actions) {
         Json entry = {{"do", ps::actionNames()[static_cast<std::size_t>(action.kind)]}};
         for (const auto& [table, count] : action.rows)
-            (action.kind == Kind::Save ? entry["rows"][table] : entry["row_count"]) = count;
+            (action.kind == Kind::Save || action.kind == Kind::SaveInference ? entry["rows"][table]
+                                                                             : entry["row_count"]) = count;
+        if (action.kind == Kind::TableStat)
+            entry["full_rows"] = action.fullRows;
         if (action.kind == Kind::SaveCache)
             entry["threshold"] = action.threshold;
         if (action.kind == Kind::Infer)
@@ -169,7 +158,7 @@ void addTables(const ps::PsRun& run, TextTable& text) {
         for (const auto& [name, values] : run.byTrainer[trainer])
             text.rows.push_back({fmt::format("{} on trainer {}", name, trainer), fetchText(values)});
     for (const ps::TableRows& table : run.tables)
-        text.rows.push_back({"table " + table.name, fmt::format("{} on {}", formatCount(rowCount(table), "row"),
+        text.rows.push_back({"table " + table.name, fmt::format("{} on {}", formatCount(table.count(), "row"),
                                                                 formatCount(std::ssize(table.byServer), "server"))});
     for (const ps::ActionResult& action : run.actions) {
         const std::string verb = ps::actionNames()[static_cast<std::size_t>(action.kind)];
@@ -214,7 +203,7 @@ std::string runText(const Workspace& workspace) {
 }
 
 /// What the job saved, and its last parameters in the form that a scenario's `parameters` reads.
-Result<void> writeResults(const Run& run, const fs::path& folder) {
+Result<void> writeResults(const Run& run, const fs::path& folder, Progress& progress) {
     NamedTensors known;
     for (const auto& [name, value] : run.parameters)
         if (value.known())
@@ -222,15 +211,10 @@ Result<void> writeResults(const Run& run, const fs::path& folder) {
     if (known.empty() && run.files.empty())
         return fail(Location{folder.string()},
                     "the run has no known parameters and saved no files, so there is nothing to write");
+    std::map<std::string, std::string> files = run.files;
     if (!known.empty())
-        SS_TRY(writeFile(folder / "parameters.npz", SS_TRY(encodeNpz(known))));
-    for (const auto& [name, bytes] : run.files) {
-        const fs::path relative = fs::path(name).lexically_normal().relative_path();
-        if (relative.empty() || *relative.begin() == "..")
-            return fail(Location{folder.string()}, "the job saves '{}', which lies outside this folder", name);
-        SS_TRY(writeFile(folder / relative, bytes));
-    }
-    return {};
+        files["parameters.npz"] = SS_TRY(encodeNpz(known));
+    return writeSavedFiles(files, folder, progress);
 }
 
 class RunCommand final : public Command {
@@ -254,7 +238,7 @@ public:
         SS_TRY(reportSavedCheckpoints(*workspace, m_out, report, progress));
         std::ranges::move(checkBudgets(budgets, *workspace), std::back_inserter(report.findings));
         if (!m_out.empty())
-            SS_TRY(writeResults(*workspace->run, m_out));
+            SS_TRY(writeResults(*workspace->run, m_out, progress));
         if (report.findings.empty())
             report.text += "\nNo findings.\n";
         return report;

@@ -13,8 +13,7 @@ add_conform_test(reports corpus/reports)
 add_conform_test(parallel corpus/paddle/parallel)
 add_conform_test(pir corpus/paddle/pir)
 add_conform_test(ps-plan corpus/paddle/ps-plan)
-# One case is left out: it saves an inference model, which a run cannot do yet.
-add_conform_test(ps-run corpus/paddle/ps-run --only "^(?!.*train-save-infer)")
+add_conform_test(ps-run corpus/paddle/ps-run)
 add_conform_test(reshard corpus/paddle/reshard)
 # Three cases are left out. Their recorder casts each 16-bit tensor after splitting it, and in Paddle 3.3.1 that cast
 # replicates an unevenly split tensor, so they expect whole tensors where the layout asks for pieces.

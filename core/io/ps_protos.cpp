@@ -221,7 +221,7 @@ Result<void> describe(const ps::Table& table, int server, int servers, psdesc::T
     common.set_entry(table.entry);
     common.set_trainer_num(table.trainers);
     common.set_sync(table.sync);
-    if (table.kind == ps::TableKind::Barrier) {
+    if (table.kind == ps::TableKind::Barrier || table.kind == ps::TableKind::Tensor) {
         out.set_type(psdesc::PS_OTHER_TABLE);
         return {};
     }

@@ -1,16 +1,18 @@
 #pragma once
 
+#include "io/scenario.h"
 #include "ps/run.h"
 
 #include <filesystem>
 
 namespace shardscope {
 
-/// Reads the keys of a scenario that steer a parameter-server run, and the data and saved tables that they name.
-/// `program` declares the slots.
-Result<ps::RunScript> readRunScript(const std::filesystem::path& scenario, const Program& program, int trainers);
+/// Reads the keys of a scenario that steer a parameter-server run, and the saved tables and feeds that they name.
+/// It leaves the data to the caller, who knows which program reads it.
+Result<ps::RunScript> readRunScript(const Scenario& scenario);
 
-/// `text` as a gzip file.
-Result<std::string> gzipped(std::string_view text);
+/// The shard files of a saved folder, plain or gzip. `where` names it in errors.
+Result<std::shared_ptr<const ps::SavedTables>> readSavedTables(const std::filesystem::path& folder,
+                                                               const Location& where);
 
 } // namespace shardscope

@@ -270,10 +270,26 @@ Result<void> readStrategy(const Field& strategy, bool saved, ps::Config& config)
     return {};
 }
 
+Result<void> readServerFlag(const Field& variable, ps::Config& config) {
+    Texts names = ps::serverFlagNames();
+    for (std::string& name : names)
+        name.insert(0, "FLAGS_pserver_");
+    if (std::ranges::count(names, variable.key) == 0)
+        config.unmodelled.push_back(
+            {.key = variable.key, .why = suggestion(variable.key, names), .where = variable.keyPlace});
+    else
+        config.environment[variable.key] = parseInteger(variable.scalar) ? SS_TRY(variable.count(0, 1'000'000))
+                                           : SS_TRY(variable.flag())     ? 1
+                                                                         : 0;
+    return {};
+}
+
 Result<void> readEnvironment(const Field& field, ps::Config& config) {
     for (const Field& variable : SS_TRY(field.entries())) {
         if (variable.key == "CPU_NUM" || variable.key.starts_with("FLAGS_communicator_"))
             config.environment[variable.key] = SS_TRY(variable.count(variable.key == "CPU_NUM" ? 1 : 0));
+        else if (variable.key.starts_with("FLAGS_pserver_"))
+            SS_TRY(readServerFlag(variable, config));
         else if (variable.key == "PADDLE_TRAINERS_NUM")
             config.trainers = SS_TRY(variable.count(1, kMostProcesses));
         else if (variable.key == "PADDLE_PSERVERS_IP_PORT_LIST")
@@ -285,7 +301,7 @@ Result<void> readEnvironment(const Field& field, ps::Config& config) {
 }
 
 Result<void> readHeter(const Field& heter, ps::Config& config) {
-    SS_TRY(heter.allowKeys({"workers"}));
+    // Its other keys are read, and checked, by the heter job.
     const Field& workers = *SS_TRY(heter.require("workers"));
     for (const Field& count : SS_TRY(workers.items()))
         config.heterWorkers.push_back(SS_TRY(count.count(1, kMostProcesses)));
@@ -313,10 +329,14 @@ Result<void> checkSplit(const PsSection& section, bool allowed) {
 
 Result<PsSection> parsePsSection(std::string_view text, const fs::path& file, bool allowSplit) {
     const Field root = SS_TRY(parseYaml(text, file.string()));
-    const Field& section = *SS_TRY(root.require("ps"));
-    // The last three steer a run, and change nothing in a plan.
+    return readPsSection(*SS_TRY(root.require("ps")), file, allowSplit);
+}
+
+Result<PsSection> readPsSection(const Field& section, const fs::path& file, bool allowSplit) {
+    // Those after `heter` steer a run, and change nothing in a plan.
     SS_TRY(section.allowKeys({"mode", "trainers", "servers", "strategy", "environment", "inference", "lr_scheduler",
-                              "other_programs", "heter", "initial_rows", "actions", "flush_every"}));
+                              "other_programs", "heter", "coordinator", "initial_rows", "actions", "flush_every",
+                              "executor", "predict"}));
     PsSection result;
     ps::Config& config = result.config;
     config.where = section.keyPlace;
@@ -344,8 +364,12 @@ Result<PsSection> parsePsSection(std::string_view text, const fs::path& file, bo
         else
             config.mode = static_cast<ps::Mode>(SS_TRY(mode->choice({"sync", "half_async", "async", "geo"})));
     }
-    if (const Field* scheduler = section.find("lr_scheduler"))
+    if (const Field* scheduler = section.find("lr_scheduler")) {
         config.scheduler = SS_TRY(SS_TRY(scheduler->require("class"))->text());
+        for (const Field& argument : scheduler->children)
+            if (const auto number = parseReal(argument.scalar))
+                config.schedule.set({.key = argument.key, .value = *number, .where = argument.keyPlace});
+    }
     if (const Field* inference = section.find("inference"))
         result.inference = SS_TRY(readPath(*inference, file));
     if (const Field* others = section.find("other_programs")) {

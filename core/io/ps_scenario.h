@@ -18,5 +18,7 @@ struct PsSection {
 /// `text` is the whole scenario; `file` names it in errors, and paths are relative to it. Heter and federated
 /// jobs are refused without `allowSplit`, so that no caller takes one for a plain job.
 Result<PsSection> parsePsSection(std::string_view text, const std::filesystem::path& file, bool allowSplit = false);
+/// The same from the section itself.
+Result<PsSection> readPsSection(const YamlField& section, const std::filesystem::path& file, bool allowSplit = false);
 
 } // namespace shardscope

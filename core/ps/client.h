@@ -7,11 +7,14 @@
 #include <deque>
 #include <functional>
 #include <set>
+#include <utility>
 
 namespace shardscope::ps {
 
 /// Whether `Client::run` takes the op: a pull, a push, a `send` or a `send_barrier`.
 bool isTableOp(const Op& op);
+
+Packet packetOf(Command command, int table, std::shared_ptr<const Rows> rows = nullptr);
 
 /// Names something that a client was asked to do.
 using Ticket = std::uint32_t;
@@ -105,8 +108,8 @@ private:
         /// As Paddle counts: the items in the queue, and those merged since the last send.
         int items = 0;
         int counted = 0;
-        /// When the server last read the dense weights that this worker has.
-        Moment readAt = 0;
+        /// Dense: what each server last gave.
+        std::vector<std::shared_ptr<const Rows>> slices;
         /// GEO: the values that the servers are known to have, and the id sets that the next round has not taken.
         Floats baseline;
         std::deque<std::vector<Key>> waiting;
@@ -114,7 +117,8 @@ private:
     };
 
     // client.cpp: tasks and messages.
-    Ticket begin(Context& context, Moment now, std::vector<Stage> stages, bool background = false);
+    Ticket begin(Context& context, Moment now, std::vector<Stage> stages);
+    Ticket add(std::vector<Stage> stages, bool background);
     void advance();
     void send(Task& task, int server, Packet packet, Exchange exchange = {});
     void sendAll(Task& task, const Packet& packet);
@@ -123,9 +127,12 @@ private:
     Result<Floats> gather(int table) const;
     void scatter(int table, const Floats& values);
     Result<void> upload(Task& task, int table);
+    /// A stage that never has to be tried again.
+    static Stage once(std::function<Result<void>(Client&, Task&)> work);
     Stage meeting(Meeting meeting) const;
-    void addRefresh(std::vector<Stage>& stages) const;
-    Result<void> takePulled(Task& task, int table, std::span<const PacketPtr> replies);
+    std::vector<int> tablesOf(TableKind kind) const;
+    void addPull(std::vector<Stage>& stages, std::vector<int> tables) const;
+    Result<void> takePulled(int table, std::span<const PacketPtr> replies);
 
     // client_ops.cpp: the ops.
     Result<std::vector<Stage>> pull(const Program& program, const Op& op, const Read& read);
@@ -133,6 +140,7 @@ private:
     Result<std::vector<Stage>> queueSend(const Program& program, const Op& op, const Read& read, Batch batch);
     std::vector<Stage> waitAtBarrier();
     void releaseThreads();
+    bool queuesAreLive() const;
 
     // client_queues.cpp: what runs in the background.
     Merged& enqueue(int table, Batch batch);
@@ -142,6 +150,7 @@ private:
     void sendMerged(Task& task, int table);
     void addFlush(std::vector<Stage>& stages) const;
     void beginRound();
+    bool collectIdSets();
     Result<void> sendDeltas(Task& task, int table, bool flush);
 
     Service* m_service;
@@ -170,10 +179,11 @@ private:
     /// The threads in `send_barrier`, and how often they have been let go.
     int m_blocked = 0;
     int m_releases = 0;
-    /// GEO: a round is under way, a flush wants it to end, and when it last got an id set.
-    bool m_inRound = false;
+    /// GEO: the parts of a round that are under way, whether a flush wants it to end, whether a batch has ended since
+    /// it began, and when it last got an id set.
+    int m_roundParts = 0;
     bool m_flushing = false;
-    int m_roundSets = 0;
+    bool m_trainedSinceRound = false;
     Moment m_lastSet = 0;
     std::optional<Error> m_error;
 };

@@ -1,8 +1,18 @@
 #include "ps/config.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace shardscope::ps {
+namespace {
+
+constexpr std::pair<std::string_view, std::int64_t> kServerFlags[] = {
+    {"max_async_call_num", 13},           {"push_sparse_merge_limit", 12},
+    {"push_dense_merge_limit", 12},       {"async_push_sparse_interval_ms", 10},
+    {"async_push_dense_interval_ms", 10}, {"scale_gradient_by_merge", 0},
+    {"create_value_when_push", 1},        {"enable_create_feasign_randomly", 0}};
+
+} // namespace
 
 std::string_view nameOf(Mode mode) {
     constexpr std::string_view kNames[] = {"sync", "half_async", "async", "geo"};
@@ -66,6 +76,57 @@ Settings communicatorFlags(const Config& config, Mode mode) {
         add("is_sgd_optimizer", 1, "default");
     }
     return flags;
+}
+
+std::vector<std::string> serverFlagNames() {
+    std::vector<std::string> names;
+    for (const auto& [name, value] : kServerFlags)
+        names.emplace_back(name);
+    return names;
+}
+
+std::int64_t serverFlag(const Config& config, std::string_view name) {
+    if (const auto given = config.environment.find(fmt::format("FLAGS_pserver_{}", name));
+        given != config.environment.end())
+        return given->second;
+    for (const auto& [known, value] : kServerFlags)
+        if (known == name)
+            return value;
+    return 0;
+}
+
+Result<double> rateFactor(const Config& config, std::int64_t step) {
+    const std::string& name = config.scheduler;
+    const auto argument = [&](const char* key, std::optional<double> usual = {}) -> Result<double> {
+        const double value = config.schedule.find(key) != nullptr ? config.schedule.number(key) : usual.value_or(0);
+        if (value <= 0)
+            return fail(config.where, "'lr_scheduler' needs a '{}' above 0 for {}", key, name);
+        return value;
+    };
+    const auto n = static_cast<double>(std::max<std::int64_t>(step, 0));
+    if (name.empty())
+        return 1;
+    if (name == "ExponentialDecay")
+        return std::pow(SS_TRY(argument("gamma")), n);
+    if (name == "NaturalExpDecay")
+        return std::exp(-SS_TRY(argument("gamma")) * n);
+    if (name == "InverseTimeDecay")
+        return 1 / (1 + SS_TRY(argument("gamma")) * n);
+    if (name == "StepDecay") {
+        const double size = SS_TRY(argument("step_size"));
+        return std::pow(SS_TRY(argument("gamma", 0.1)), std::floor(n / size));
+    }
+    if (name == "CosineAnnealingDecay")
+        return (1 + std::cos(std::acos(-1.0) * n / SS_TRY(argument("T_max")))) / 2;
+    if (name == "NoamDecay") {
+        // Its rate at step 0 is 0, which no factor could raise, so this counts from step 1.
+        const double warmUp = std::pow(SS_TRY(argument("warmup_steps")), -1.5);
+        return std::min(1 / std::sqrt(n + 1), (n + 1) * warmUp) / std::min(1.0, warmUp);
+    }
+    return fail(config.where,
+                "the scheduler {} cannot be run; use ExponentialDecay, NaturalExpDecay, InverseTimeDecay, StepDecay, "
+                "CosineAnnealingDecay or NoamDecay",
+                name);
 }
 
 } // namespace shardscope::ps

@@ -73,10 +73,12 @@ struct Config {
     std::vector<TableConfig> tables;
     /// `fs_client_param`, which goes into the protos as it is.
     Settings fileSystem;
-    /// `CPU_NUM` and the `FLAGS_communicator_` variables.
+    /// `CPU_NUM`, and the `FLAGS_communicator_` and `FLAGS_pserver_` variables.
     std::map<std::string, std::int64_t> environment;
     /// The class of the learning-rate scheduler, if there is one.
     std::string scheduler;
+    /// Its arguments, under the names of its constructor.
+    Settings schedule;
     /// Fields that Paddle accepts and never reads, each with the reason as its `why`.
     std::vector<Setting> ignored;
     Location where;
@@ -84,6 +86,8 @@ struct Config {
     std::vector<int> heterWorkers;
     bool federated = false;
     int microBatches = 1;
+    /// Flags that Paddle may read and a run does not, each with any likely spelling as its `why`.
+    std::vector<Setting> unmodelled;
 
     /// A heter or federated job, whose program is cut into stages.
     bool isSplit() const { return !heterWorkers.empty(); }
@@ -91,5 +95,12 @@ struct Config {
 
 /// The flags that a trainer's communicator gets, without their "communicator_" prefix.
 Settings communicatorFlags(const Config& config, Mode mode);
+
+/// The `FLAGS_pserver_` variables that are modelled, without their prefix; and one's value or default.
+std::vector<std::string> serverFlagNames();
+std::int64_t serverFlag(const Config& config, std::string_view name);
+
+/// The scheduler's rate after `step` steps over its first rate; 1 without a scheduler.
+Result<double> rateFactor(const Config& config, std::int64_t step);
 
 } // namespace shardscope::ps

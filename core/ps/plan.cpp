@@ -137,6 +137,14 @@ Result<void> buildContexts(Planning& planning) {
             merged.name += std::to_string(merged.table);
         sends.push_back(std::move(merged));
     }
+    // Paddle never builds this context, and so its servers keep their first rate.
+    const Config& config = planning.request.config;
+    if (planning.request.corrected && !config.scheduler.empty() && planning.plan.mode != Mode::Geo && !config.gpu &&
+        !config.isSplit())
+        sends.push_back({.name = "@PS_STEP_COUNTER@",
+                         .table = static_cast<int>(sends.size()),
+                         .sections = {1},
+                         .stepCounter = true});
     return {};
 }
 
@@ -146,6 +154,10 @@ void warnOfSettings(Planning& planning) {
     for (const Setting& setting : config.ignored)
         planning.warn("ignored_setting", fmt::format("Paddle ignores '{}' without a word.", setting.key), setting.why,
                       {.source = setting.where});
+    for (const Setting& flag : config.unmodelled)
+        planning.warn("flag_not_modelled",
+                      fmt::format("{} changes nothing here{}", flag.key, flag.why.empty() ? "." : flag.why),
+                      "Remove it.", {.source = flag.where});
     std::vector<std::string> tables;
     for (const SendContext& context : planning.plan.sends)
         if (context.sparse)
@@ -203,10 +215,12 @@ void warnOfLostUpdates(Planning& planning, const Program& program) {
             if (id != kNoVar)
                 computed.insert(id);
     }
-    if (any && !config.scheduler.empty())
+    if (any && !config.scheduler.empty() && !planning.plan.sends.back().stepCounter)
         planning.warn("scheduler_ignored",
                       fmt::format("The servers keep the first learning rate; {} never reaches them.", config.scheduler),
                       "Use a constant rate, or GEO, whose trainers keep their optimizer.", {.source = config.where});
+    if (planning.request.corrected)
+        std::erase_if(decayed, [&](const std::string& name) { return planning.sparseContext(name) == nullptr; });
     if (!decayed.empty())
         planning.warn("weight_decay_dropped",
                       fmt::format("The weight decay of {} is removed with the optimizer.", listInWords(decayed, 3)),
@@ -292,6 +306,10 @@ bool isOptimizerOp(const Op& op) {
     return roleCode(op) == kOptimizeRole && !inScope(op, "gradient_clip");
 }
 
+bool isWeightDecayOp(const Op& op) {
+    return isOptimizerOp(op) && inScope(op, "regularization");
+}
+
 bool isLearningRateOp(const Op& op) {
     return (roleCode(op) & ~kOptimizeRole) == kLearningRateRole;
 }
@@ -331,7 +349,10 @@ Program withOrigins(const Program& program) {
 }
 
 Result<Plan> planJob(const Request& request) {
-    Plan plan{.config = request.config, .mode = request.config.mode};
+    Plan plan{.config = request.config,
+              .mode = request.config.mode,
+              .inferenceSource = request.inference,
+              .corrected = request.corrected};
     Planning planning{request, plan};
     if (const Result<void> filled = fillPlan(planning); !filled && !plan.refused)
         return Failure(filled.error());

@@ -26,6 +26,8 @@ struct SendContext {
     bool sparse = false;
     bool distributed = false;
     bool dataNorm = false;
+    /// It carries no gradient, but the number of batches, to the table that runs the learning-rate schedule.
+    bool stepCounter = false;
 };
 
 /// One array of a server-side optimizer.
@@ -43,7 +45,7 @@ struct TableOptimizer {
     std::vector<std::pair<std::string, double>> attributes;
 };
 
-enum class TableKind : std::uint8_t { Sparse, Geo, Dense, Barrier };
+enum class TableKind : std::uint8_t { Sparse, Geo, Dense, Barrier, Tensor };
 
 struct Table {
     int id = 0;
@@ -109,13 +111,22 @@ struct Plan {
     std::vector<Table> tables;
     /// One for each of the request's programs, as trainer 0 has it.
     std::vector<Trainer> trainers;
+    /// DistributedInfer's program, and the forward program that it was made from. Both may be null.
     ProgramPtr inference;
+    ProgramPtr inferenceSource;
     std::vector<Finding> findings;
     /// Paddle raises on this job. The findings say why, and the rest is incomplete.
     bool refused = false;
+    /// As designed, without Paddle's defects.
+    bool corrected = false;
 };
 
 /// It fails only on programs that it cannot read. What Paddle refuses is a finding.
 Result<Plan> planJob(const Request& request);
+
+/// A sparse table from its configuration alone, with every default applied as under Adam at its usual rate. It fails
+/// where Paddle would refuse the table, and adds any warnings to `findings`.
+Result<Table> tableOfConfig(const TableConfig& table, std::int64_t width, const Config& config,
+                            std::vector<Finding>* findings = nullptr);
 
 } // namespace shardscope::ps

@@ -26,6 +26,7 @@ bool isLookup(const Op& op);
 bool isRemoteLookup(const Op& op);
 /// An op of the optimizer. Gradient clipping has that role too, but stays in the trainer.
 bool isOptimizerOp(const Op& op);
+bool isWeightDecayOp(const Op& op);
 bool isLearningRateOp(const Op& op);
 /// The first variable of a slot, or `kNoVar`.
 VarId firstOf(std::span<const VarId> slot);

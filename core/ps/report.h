@@ -51,7 +51,7 @@ struct Exchange {
     /// since. Otherwise -1.
     Moment basedOn = -1;
     int staleness = -1;
-    /// For a save, its mode.
+    /// For a save, its mode; for a barrier, its Meeting; for a date, the days that decay.
     int mode = 0;
     /// Null if it has none, or if it came after `PsReport::detailUntil`. A GEO fetch has those of its reply.
     std::shared_ptr<const Rows> rows;

@@ -2,206 +2,259 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "ps/inference.h"
 #include "ps/trainer_actor.h"
+#include "recording/waits.h"
 #include "sim/engine.h"
 #include "sim/run_findings.h"
+#include "sim/simulate.h"
 
 #include <algorithm>
-#include <utility>
+#include <numeric>
 
 namespace shardscope::ps {
 namespace {
 
-using Kind = TableAction::Kind;
-
-Result<void> checkFetches(const Program& program, const std::vector<std::string>& fetch, const Location& where) {
-    for (const std::string& name : fetch)
-        if (program.find(name) == kNoVar)
-            return fail(where, "'{}' is fetched, but the trainer's program has no such variable", name);
-    return {};
-}
+/// For what ops compute. Past it, such values are computed again when they are asked for.
+constexpr Bytes kRoomForComputed = Bytes{1} << 27;
+constexpr std::int64_t kMostThreads = 256, kLossRole = 256;
 
 Result<void> checkAction(const Plan& plan, const Job& job, const RunScript& script, const TableAction& action) {
-    const Program& main = *job.ranks.front().main;
-    if (plan.mode == Mode::Geo && action.kind != Kind::Infer)
-        return fail(action.where, "GEO tables cannot be saved, loaded, shrunk or counted yet");
-    if (action.after > job.steps)
-        return fail(action.where, "this comes after step {}, but the job has {}", action.after,
+    using enum TableAction::Kind;
+    if (!script.untilDataEnds && action.after > job.steps)
+        return fail(action.where, "this comes after step {}, but the job has {}", action.after.value_or(0),
                     formatCount(job.steps, "step"));
-    if (action.after != 0 && action.after != job.steps &&
-        (script.flushEvery == 0 || action.after % script.flushEvery != 0))
-        return fail(action.where, "an action needs a flush, and 'flush_every' puts none after step {}", action.after);
-    for (const Op& op : main.blocks.front().ops)
-        if (action.kind == Kind::Infer && (op.type == "dropout" || op.type == "batch_norm"))
-            return fail(action.where, "'infer' cannot yet run {}, which differs from training there", op.type);
-    SS_TRY(checkFetches(main, action.fetch, action.where));
-    if (action.kind != Kind::SaveCache && action.kind != Kind::TableStat)
+    if (action.table.empty())
         return {};
-    const auto table = std::ranges::find(plan.tables, action.table, &Table::name);
-    if (table == plan.tables.end() || table->kind != TableKind::Sparse)
-        return fail(action.where, "the job has no sparse table '{}'", action.table);
-    const std::int64_t files = table->settings.integer("sparse_table_cache_file_num");
-    if (action.kind == Kind::SaveCache &&
-        (files < 1 || files > plan.config.servers || table->settings.integer("enable_sparse_table_cache") == 0))
-        return fail(action.where, "saving the cache of '{}' needs it enabled, with from 1 to {} cache files",
-                    action.table, plan.config.servers);
+    const auto table = std::ranges::find_if(plan.tables, [&](const Table& one) { return action.concerns(one); });
+    const bool anyKind = action.kind == Save || action.kind == Load;
+    if (table == plan.tables.end() || (!anyKind && table->kind != TableKind::Sparse && table->kind != TableKind::Geo))
+        return fail(action.where, "the job has no {}table '{}'", anyKind ? "" : "sparse ", action.table);
+    if (action.kind == SaveCache && (table->settings.integer("sparse_table_cache_file_num") < 1 ||
+                                     table->settings.integer("enable_sparse_table_cache") == 0))
+        return fail(action.where, "saving the cache of '{}' needs it enabled, with at least one cache file",
+                    action.table);
     return {};
 }
 
-Result<void> check(const Plan& plan, const Job& job, const RunScript& script) {
-    const Config& config = plan.config;
-    const Program& main = *job.ranks.front().main;
-    if (plan.mode != Mode::Async && plan.mode != Mode::Geo)
-        return fail(config.where, "a {} job can be planned, but not yet run; Paddle 2.6.2 and 3.0.0 crash in it",
-                    nameOf(plan.mode));
-    const auto threads = config.environment.find("CPU_NUM");
-    const std::pair<bool, const char*> missing[] = {
-        {config.gpu, "GPU-PS"},
-        {plan.trainers.size() > 1, "several programs"},
-        {!config.localSparse.empty() || !config.remoteSparse.empty(), "'local_sparse' or 'remote_sparse'"},
-        {threads != config.environment.end() && threads->second > 1, "several threads in a trainer"},
-        {plan.mode == Mode::Geo && !config.scheduler.empty(), "a learning-rate scheduler under GEO"}};
-    for (const auto& [asked, what] : missing)
-        if (asked)
-            return fail(config.where, "a job with {} can be planned, but not yet run", what);
-    for (const Table& table : plan.tables)
-        for (const OptimizerArray& array : table.optimizer.arrays)
-            if (table.kind == TableKind::Dense && array.name != "Param" &&
-                !array.initializer.starts_with("fill_constant"))
-                return fail(config.where, "the startup gives no constant for the {} of table {}", array.name, table.id);
-    for (const TableAction& action : script.actions)
-        SS_TRY(checkAction(plan, job, script, action));
-    if (script.initialRows)
-        SS_TRY(checkAction(plan, job, script, *script.initialRows));
+Result<void> checkInputs(const Job& job, std::span<const ExecutablePtr> mains, int parts) {
+    for (const std::string& name : job.fetch)
+        if (std::ranges::all_of(mains, [&](const ExecutablePtr& main) { return main->program->find(name) == kNoVar; }))
+            return Failure(Error{fmt::format("'{}' is fetched, but the trainer's program has no such variable", name),
+                                 {},
+                                 "unknown_fetch"});
+    const Program& main = *mains.front()->program;
     for (const auto& [name, tensor] : job.feeds) {
         const VarId id = main.find(name);
         const std::size_t axes = id == kNoVar ? 0 : main.variable(id).shape.value_or(Shape()).size();
-        if (axes > 0 && tensor.shape().size() >= axes &&
-            tensor.shape()[tensor.shape().size() - axes] % config.trainers != 0)
-            return fail("the batches of '{}' cannot be cut into equal parts for {} trainers", name, config.trainers);
+        if (axes > 0 && tensor.shape().size() >= axes && tensor.shape()[tensor.shape().size() - axes] % parts != 0)
+            return fail("the batches of '{}' cannot be cut into {} equal parts, one for each thread of each trainer",
+                        name, parts);
     }
-    return checkFetches(main, job.fetch, {});
+    return {};
+}
+
+Result<World::Prepared> prepare(const Plan& plan, const Job& job, const TableAction& action, Recording& recording) {
+    if (action.kind == TableAction::Kind::SaveInference)
+        return World::Prepared{.model = SS_TRY(inferenceModel(plan, action.feed, action.fetch))};
+    if (action.kind != TableAction::Kind::Infer)
+        return World::Prepared();
+    const ProgramPtr program = SS_TRY(predictingProgram(plan, action.fetch));
+    World::Prepared prepared{.executable = std::make_shared<const Executable>(program, recording, false)};
+    const Job feeding{.feeds = action.feeds, .assume = job.assume};
+    const JobInputs inputs = SS_TRY(JobInputs::make(feeding, {&prepared.executable, 1}));
+    std::int64_t batches = 1;
+    for (const VarId id : inputs.feedsOf(*prepared.executable)) {
+        const Variable& variable = program->variable(id);
+        const auto given = action.feeds.find(variable.name);
+        if (given == action.feeds.end())
+            return fail("the feeds of this inference lack '{}'", variable.name);
+        if (variable.shape && given->second.shape().size() > variable.shape->size())
+            batches = std::max(batches, given->second.shape().front());
+    }
+    prepared.batches.resize(batches);
+    for (int batch = 0; batch < batches; ++batch)
+        for (const VarId id : inputs.feedsOf(*prepared.executable))
+            prepared.batches[batch][program->variable(id).name] = inputs.feed(program->variable(id), 0, batch, 0);
+    return prepared;
+}
+
+/// GPU-PS has one thread for each device, and `Executor.run` has one.
+Result<int> threadsOf(const Plan& plan, const RunScript& script) {
+    const auto given = plan.config.environment.find("CPU_NUM");
+    if (given == plan.config.environment.end() || plan.config.gpu || script.plainExecutor || script.predicts)
+        return 1;
+    if (given->second > kMostThreads)
+        return fail(plan.config.where, "CPU_NUM is {}, but a run takes at most {} threads", given->second,
+                    kMostThreads);
+    return static_cast<int>(given->second);
+}
+
+std::string lossOf(const Program& program, const Job& job) {
+    for (const Op& op : program.blocks.front().ops)
+        if (op.attributes.integer("op_role") == kLossRole && !op.allOutputs().empty() &&
+            op.allOutputs().front() != kNoVar)
+            return program.variable(op.allOutputs().front()).name;
+    return job.fetch.empty() ? "" : job.fetch.front();
 }
 
 void addSites(World& world, Recording& recording) {
     for (Site& site : recording.sites)
-        if (site.name == "distributed_lookup_table")
-            site.kind = SpanKind::Sparse;
-    for (const Table& table : world.plan.tables) {
-        world.sites.push_back(static_cast<SiteId>(recording.sites.size()));
-        // In the order of Command.
-        for (const char* name :
-             {"pull_sparse", "push_sparse", "pull_dense", "push_dense", "set_dense", "geo_upload", "geo_delta",
-              "geo_fetch", "barrier", "save", "cache_threshold", "save_cache", "load", "shrink", "table_stat"})
-            recording.sites.push_back(
-                {name, table.name, table.kind == TableKind::Barrier ? SpanKind::Wait : SpanKind::Sparse});
-    }
+        if (site.program >= 0 && isTableOp(recording.programs[site.program]->op(site.op)))
+            site.kind = site.name == "send_barrier" ? SpanKind::Wait : SpanKind::Sparse;
+    const auto add = [&](const char* name, SpanKind kind) {
+        recording.sites.push_back({name, "", kind});
+        return static_cast<SiteId>(recording.sites.size() - 1);
+    };
+    world.flushSite = add("exchange", SpanKind::Sparse);
+    world.meetSite = add("barrier", SpanKind::Wait);
+    world.actionSite = add("action", SpanKind::Sparse);
 }
 
-void collectTables(const World& world, std::span<ServerActor* const> servers, PsRun& run) {
-    const Program& main = *world.main->program;
-    for (const SendContext& context : world.plan.sends) {
-        if (context.sparse) {
-            TableRows rows{.name = context.parameters.front()};
-            if (world.layouts.contains(context.table))
-                rows.layout = world.layouts.at(context.table);
-            for (const ServerActor* server : servers)
-                rows.byServer.push_back(server->rows(context.table));
-            run.tables.push_back(std::move(rows));
-            continue;
-        }
-        Floats all;
-        for (ServerActor* server : servers)
-            all.insert(all.end(), server->weights(context.table).begin(), server->weights(context.table).end());
-        auto next = all.begin();
-        for (const std::string& name : context.parameters) {
-            const Shape shape = main.variable(main.find(name)).shape.value_or(Shape());
-            const auto first = std::exchange(next, next + elementCount(shape));
-            run.parameters.emplace(name, Tensor::of(DType::Float32, shape, Floats(first, next)));
-        }
-    }
-}
-
-Result<void> collectTrainers(std::span<TrainerActor* const> trainers, Recording& recording, PsRun& run) {
-    std::vector<RunValues::Entry> values(recording.processes.size(), {std::make_shared<const History>()});
-    for (std::size_t index = 0; index < trainers.size(); ++index) {
-        TrainerResults& results = trainers[index]->results();
-        if (results.error)
+Result<void> collectTrainers(const World& world, std::span<TrainerActor* const> trainers, PsRun& run) {
+    int repeatsAfter = 0;
+    for (TrainerActor* trainer : trainers) {
+        TrainerResults& results = trainer->results();
+        if (results.error && results.error->code != kJobFailed)
             return Failure(*results.error);
-        if (results.forgetsFrom && index == 0)
-            run.assumed.push_back({"steps", std::to_string(*results.forgetsFrom),
-                                   fmt::format("From step {} on values are computed, but only their shapes are kept.",
-                                               *results.forgetsFrom + 1)});
         run.simulatedOps += results.ops;
         run.totalWork.flops += results.work.flops;
         run.totalWork.bytes += results.work.bytes;
         run.peakMemory = std::max(run.peakMemory, results.peakMemory);
+        run.steps = std::max(run.steps, results.steps);
         run.byTrainer.push_back(std::move(results.fetched));
-        values[index].history = std::make_shared<const History>(std::move(results.history));
+        repeatsAfter = repeatsAfter == 0 ? results.repeatsAfter : repeatsAfter;
     }
     run.fetched = run.byTrainer.front();
-    run.actions = std::move(trainers.front()->results().actions);
-    recording.values = std::make_shared<const RunValues>(std::move(values));
+    if (repeatsAfter > 0)
+        run.assumed.push_back(
+            {"data", "repeated", fmt::format("A trainer's files end after step {}, so they repeat.", repeatsAfter)});
+    if (const Moment from = world.values.forgetsFrom(); from != kNever)
+        run.assumed.push_back(
+            {"steps", std::to_string(run.steps),
+             fmt::format("From {} on values are computed, but only the shapes of large ones are kept.",
+                         formatTime(from))});
+    // GPU-PS has no dense tables.
+    for (const SendContext& context : world.plan.sends)
+        for (const std::string& name : context.parameters)
+            if (world.plan.config.gpu && !context.sparse)
+                run.parameters[name] = trainers.front()->parameter(name);
     return {};
+}
+
+void addFindings(const World& world, PsRun& run) {
+    const Plan& plan = world.plan;
+    std::vector<ProgramPtr> sources;
+    for (const Trainer& trainer : plan.trainers)
+        sources.push_back(trainer.stages.front().programs.main);
+    if (auto finding = findUnsupportedOps(sources, world.job.fidelity))
+        run.findings.push_back(std::move(*finding));
+    if (world.script.plainExecutor && !plan.corrected && plan.mode == Mode::Async && world.script.flushEvery == 0 &&
+        std::ranges::count(plan.tables, TableKind::Dense, &Table::kind) > 0)
+        run.findings.push_back(
+            {.severity = Severity::Warning,
+             .code = "dense_never_pulled",
+             .message = "Under Executor.run nothing pulls the dense tables, so the trainers keep their first weights.",
+             .fix = "Train with train_from_dataset.",
+             .place = {.source = plan.config.where}});
 }
 
 } // namespace
 
 std::vector<std::string> actionNames() {
-    return {"save", "save_cache", "load", "shrink", "table_stat", "infer"};
+    return {"save",  "save_cache",     "load",     "shrink", "table_stat",
+            "infer", "save_inference", "set_date", "revert", "stop_server"};
 }
 
-Result<PsRun> runJob(const Plan& plan, const Job& job, const RunScript& script, Progress& progress) {
-    SS_TRY(check(plan, job, script));
+Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const RunScript& script, Progress& progress) {
+    const Plan& plan = *planned;
     const auto recording = std::make_shared<Recording>();
-    const auto main = std::make_shared<const Executable>(job.ranks.front().main, *recording, false);
-    const auto startup = std::make_shared<const Executable>(job.ranks.front().startup, *recording, false);
-    // Trainers share a batch as micro-batches do: each takes one of its equal parts.
+    std::vector<ExecutablePtr> mains, startups;
+    if (script.predicts)
+        mains = {std::make_shared<const Executable>(job.ranks.front().main, *recording, false)};
+    for (const Trainer& trainer : plan.trainers) {
+        if (!script.predicts)
+            mains.push_back(std::make_shared<const Executable>(trainer.programs().main, *recording, false));
+        startups.push_back(std::make_shared<const Executable>(trainer.programs().startup, *recording, false));
+    }
+    const int threads = SS_TRY(threadsOf(plan, script)), trainers = plan.config.trainers;
+    SS_TRY(checkInputs(job, mains, trainers * threads));
+    // Threads share a batch as micro-batches do: each takes one of its equal parts. Rows go to the servers whole.
     Job feeding = job;
-    feeding.pipeline = Pipeline{.microBatches = plan.config.trainers};
-    const JobInputs inputs = SS_TRY(JobInputs::make(feeding, {&main, 1}));
-    for (const VarId id : inputs.feedsOf(*main))
-        if (const std::string& name = main->program->variable(id).name;
-            !script.batches.empty() && !script.batches.front().front().contains(name))
-            return fail("the program reads '{}', which is not among the data's 'slots'", name);
-    World world{plan, job, script, inputs, main, startup};
+    feeding.pipeline = Pipeline{.microBatches = script.data ? 1 : trainers * threads};
     for (const Table& table : plan.tables)
         if (table.kind == TableKind::Sparse)
-            world.layouts[table.id] = SS_TRY(SparseLayout::of(table, plan.config.servers));
+            feeding.parameters.erase(table.name);
+    const JobInputs inputs = SS_TRY(JobInputs::make(feeding, mains));
+
+    PsRun run;
+    Service service = SS_TRY(Service::make(std::move(planned), job, *recording));
+    service.initialRows = script.initialRows;
+    service.report().lossName = script.predicts ? "" : lossOf(*mains.front()->program, job);
+    const auto values = std::make_shared<ValueLog>(
+        trainers, job.assume, job.valueBudget > 0 ? std::min(job.valueBudget, kRoomForComputed) : kRoomForComputed);
+    std::vector<Rank> ring(trainers);
+    std::iota(ring.begin(), ring.end(), 0);
+    World world{plan,
+                job,
+                script,
+                inputs,
+                service,
+                *values,
+                run,
+                progress,
+                std::move(startups),
+                mains,
+                {},
+                threads,
+                std::make_shared<const std::vector<Rank>>(std::move(ring))};
+    for (const TableAction& action : script.actions) {
+        SS_TRY(checkAction(plan, job, script, action));
+        Result<World::Prepared> prepared = prepare(plan, job, action, *recording);
+        if (!prepared)
+            return failAt(action.where, prepared.error());
+        world.prepared.push_back(std::move(*prepared));
+    }
     addSites(world, *recording);
 
-    Engine engine(job.cluster, *recording, progress);
-    std::vector<TrainerActor*> trainers;
-    std::vector<ServerActor*> servers;
-    for (int index = 0; index < world.trainers(); ++index) {
+    Engine engine(job, *recording, progress);
+    std::vector<TrainerActor*> actors;
+    for (int index = 0; index < trainers; ++index) {
         auto actor = std::make_unique<TrainerActor>(world, index);
-        trainers.push_back(actor.get());
+        actors.push_back(actor.get());
         engine.add(std::move(actor));
     }
-    for (int index = 0; index < world.servers(); ++index) {
-        auto actor = std::make_unique<ServerActor>(world, index);
-        servers.push_back(actor.get());
-        engine.add(std::move(actor));
-    }
+    service.addServers(engine);
     if (!engine.run())
         return cancelled();
 
-    PsRun run;
-    if (script.batches.empty())
+    Service::Results served = service.finish(engine);
+    run.report = served.report;
+    run.parameters = std::move(served.parameters);
+    run.tables = std::move(served.tables);
+    if (!script.data)
         run.assumed = inputs.assumed();
-    if (script.flushEvery == 0)
-        run.assumed.push_back(
-            {"ps.flush_every", "none",
-             plan.mode == Mode::Geo
-                 ? "Each trainer exchanges its changes once in k_steps steps."
-                 : "Each trainer sends the sum of 7 sparse or 13 dense pushes, and pulls each step."});
-    SS_TRY(collectTrainers(trainers, *recording, run));
-    collectTables(world, servers, run);
-    if (auto finding =
-            findUnsupportedOps(std::vector{plan.trainers.front().stages.front().programs.main}, job.fidelity))
-        run.findings.push_back(std::move(*finding));
+    SS_TRY(collectTrainers(world, actors, run));
+    run.findings = std::move(engine.findings());
+    for (Finding& finding : served.findings) {
+        // Those that a barrier waits for are at the root of the hang.
+        for (const Detail& detail : finding.details)
+            if (detail.key == "absent")
+                for (const std::int64_t absent : std::get<std::vector<std::int64_t>>(detail.value))
+                    recording->processes[absent].culprit = true;
+        run.findings.push_back(std::move(finding));
+    }
+    addFindings(world, run);
+    if (!recording->stalls.empty())
+        markCulprits(*recording);
+    for (Process& process : recording->processes)
+        process.culprit = process.culprit || process.end == ProcessEnd::Failed;
+    run.outcome = outcomeOf(*recording, run.findings);
     run.files = std::move(engine.files());
-    run.stepTime = (recording->end - recording->processes.front().steps.front().end) / job.steps;
+    const std::vector<Phase>& steps = recording->processes.front().steps;
+    if (const int done = actors.front()->results().steps; run.outcome == Outcome::Finished && steps.size() > 1)
+        run.stepTime = (steps.back().end - steps[1].start) / done;
+    recording->values = values;
     run.recording = recording;
     return run;
 }

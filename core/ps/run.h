@@ -1,27 +1,46 @@
 #pragma once
 
+#include "ps/samples.h"
+#include "ps/service.h"
 #include "ps/table_store.h"
-#include "sim/run.h"
 
 namespace shardscope::ps {
 
-/// A saved folder's files by table id, each table's in name order.
-using SavedTables = std::map<int, std::vector<SavedFile>>;
-
-/// Something that trainer 0 asks of the servers between steps.
+/// Something that trainer 0 does between steps, after a flush and while the others wait.
 struct TableAction {
-    enum class Kind : std::uint8_t { Save, SaveCache, Load, Shrink, TableStat, Infer };
+    enum class Kind : std::uint8_t {
+        Save,
+        SaveCache,
+        Load,
+        Shrink,
+        TableStat,
+        Infer,
+        SaveInference,
+        SetDate,
+        Revert,
+        StopServer
+    };
 
     Kind kind = Kind::Save;
-    /// The number of steps before it.
-    int after = 0;
+    /// The number of steps before it; nothing for after the last.
+    std::optional<int> after;
     std::string path;
     int mode = 0;
+    /// A sparse table's name or any table's id; "" for all.
     std::string table;
-    SavedTables saved;
+    /// What a load reads; null for a folder that this run has saved.
+    std::shared_ptr<const SavedTables> saved;
+    /// Days since 1970.
+    int day = 0;
     NamedTensors feeds;
+    /// The inputs of a saved model, and its or an inference's outputs.
+    std::vector<std::string> feed;
     std::vector<std::string> fetch;
     Location where;
+
+    bool concerns(const Table& one) const {
+        return table.empty() || table == one.name || table == std::to_string(one.id);
+    }
 };
 
 /// The scenario's word for each kind, in their order.
@@ -33,6 +52,8 @@ struct ActionResult {
     TableAction::Kind kind = TableAction::Kind::Save;
     /// By table: the rows that were written or counted.
     std::map<std::string, std::int64_t> rows;
+    /// Of those counted, the ones with an embedx part.
+    std::int64_t fullRows = 0;
     double threshold = 0;
     Fetched fetched;
 };
@@ -41,28 +62,33 @@ struct ActionResult {
 struct RunScript {
     /// 0 leaves the sending to the trainers' queues.
     int flushEvery = 0;
-    std::optional<TableAction> initialRows;
+    std::shared_ptr<const SavedTables> initialRows;
     std::vector<TableAction> actions;
-    /// Each trainer's batches, where data files take the place of the job's feeds.
-    std::vector<std::vector<NamedTensors>> batches;
-};
-
-/// A sparse table after the last step.
-struct TableRows {
-    std::string name;
-    /// A GEO table has none, and its rows are bare values.
-    std::optional<SparseLayout> layout;
-    std::vector<std::map<Key, Floats>> byServer;
+    /// Where data takes the place of the job's feeds.
+    std::shared_ptr<const SampleSource> data;
+    /// Each trainer makes one pass over its data, however long, in place of the job's steps.
+    bool untilDataEnds = false;
+    /// The script calls `Executor.run` for each batch, and not `train_from_dataset`.
+    bool plainExecutor = false;
+    /// An inference job: each step predicts the job's fetches, and nothing is trained.
+    bool predicts = false;
 };
 
 /// Its `parameters` are the servers' dense values, and `fetched` is trainer 0's. Files named ".gz" are not yet packed.
 struct PsRun : Run {
+    std::shared_ptr<const PsReport> report;
+    /// Each trainer's first thread's.
     std::vector<Fetched> byTrainer;
     std::vector<TableRows> tables;
     std::vector<ActionResult> actions;
+    /// The most that any trainer made.
+    int steps = 0;
+    /// Saved beside `files`, by path, and not yet encoded.
+    NamedTensors savedTensors;
+    std::map<std::string, ProgramPtr> savedPrograms;
 };
 
-/// Trains on virtual trainers and servers. `job` has a rank for each trainer, with the plan's programs.
-Result<PsRun> runJob(const Plan& plan, const Job& job, const RunScript& script, Progress& progress);
+/// Trains on virtual trainers and servers. `job` has a rank for each trainer. A hang or a failed op is an outcome.
+Result<PsRun> runJob(std::shared_ptr<const Plan> plan, const Job& job, const RunScript& script, Progress& progress);
 
 } // namespace shardscope::ps

@@ -1,95 +1,88 @@
 #pragma once
 
-#include "ps/run.h"
-#include "sim/actor.h"
-#include "sim/inputs.h"
+#include "ps/dense_store.h"
+#include "ps/service.h"
+#include "ps/table_store.h"
 
-#include <set>
+#include <deque>
 
 namespace shardscope::ps {
-
-enum class Command : std::uint8_t {
-    PullSparse,
-    PushSparse,
-    PullDense,
-    PushDense,
-    SetDense,
-    GeoUpload,
-    GeoDelta,
-    GeoFetch,
-    Barrier,
-    Save,
-    CacheThreshold,
-    SaveCache,
-    Load,
-    Shrink,
-    TableStat
-};
-
-/// A request, or its reply.
-struct Packet final : Payload {
-    Command command = Command::Barrier;
-    int table = 0;
-    std::vector<Key> keys;
-    Floats values;
-    const TableAction* action = nullptr;
-    /// A count of rows, or a cache threshold.
-    double number = 0;
-    bool wantsReply = true;
-    std::optional<Error> error;
-};
-
-/// What the processes of one run share. Trainers come first among them, and then servers.
-struct World {
-    const Plan& plan;
-    const Job& job;
-    const RunScript& script;
-    const JobInputs& inputs;
-    std::shared_ptr<const Executable> main;
-    std::shared_ptr<const Executable> startup;
-    /// By table id.
-    std::map<int, SparseLayout> layouts;
-    /// By table id, the site of its first command; the others follow it.
-    std::vector<SiteId> sites;
-
-    int trainers() const { return plan.config.trainers; }
-    int servers() const { return plan.config.servers; }
-    SiteId siteOf(const Packet& packet) const { return sites[packet.table] + static_cast<SiteId>(packet.command); }
-    /// The floats in each message of a dense table, padding included.
-    std::int64_t stride(int table) const { return plan.tables[table].height / servers() + 1; }
-    /// The payload on the wire, without its envelope.
-    Bytes bytesOf(const Packet& packet, bool reply) const;
-};
 
 /// Serves requests one at a time, in the order of their arrival.
 class ServerActor final : public Actor {
 public:
-    ServerActor(const World& world, int index);
+    ServerActor(Service& service, int index);
 
     Yield resume(Context& context, const Wakeup& wakeup) override;
+    bool restart(Context& context, Moment down, Moment up) override;
     std::unique_ptr<Actor> clone() const override { return std::make_unique<ServerActor>(*this); }
 
-    const std::map<Key, Floats>& rows(int table) const;
-    const Floats& weights(int table) { return m_dense.at(table).weights(); }
+    std::shared_ptr<const SparseStore> takeRows(int table);
+    std::shared_ptr<const Rows> weights(int table) { return m_dense.at(table).weights(); }
 
 private:
-    struct GeoStore {
-        std::map<Key, Floats> rows;
-        /// By trainer: the rows that changed since it last fetched.
-        std::vector<std::set<Key>> dirty;
+    struct Request {
+        PacketPtr packet;
+        LaneId from = -1;
+        /// When all of it is in: the link brings in one message at a time.
+        Moment complete = 0;
+    };
+    /// A pull, and how many pushes its table had had by then.
+    struct Reading {
+        MessageId message = 0;
+        int version = 0;
     };
 
-    Result<void> serve(Context& context, const Packet& request, int trainer, Packet& reply);
-    void serveGeo(const Packet& request, int trainer, Packet& reply);
+    // server_actor.cpp: the queue, training traffic and the barrier.
+    void reset();
+    void beginNext(Context& context, Moment now);
+    void endCurrent(Context& context, Moment now);
+    void answer(Context& context, const Request& request, Packet reply, Moment now);
+    Nanos costOf(const Exchange& exchange);
+    Result<void> serve(const Packet& request, Packet& reply);
+    Result<void> serveRows(const Packet& request, Packet& reply);
+    void noteStaleness(const Packet& request);
+    void releaseWaiters(Context& context, Moment now);
+    void recordSizes(Context& context, Moment now, int step);
+    void makeEdits(Context& context, Moment now);
+    /// Logs something that no worker asked for.
+    MessageId logOwn(Command command, int table, Moment now);
+    Exchange& exchangeOf(const Packet& request) { return m_service->report().messages[request.id]; }
+    double rateFactor() const;
 
-    const World* m_world;
+    // server_files.cpp: saves and loads.
+    Result<void> maintain(const Packet& request, Packet& reply);
+    Result<void> save(const Packet& request, Packet& reply);
+    Result<void> saveHotRows(const Packet& request, Packet& reply);
+    Result<void> load(const Packet& request);
+    void put(int table, Rows rows, MessageId message);
+    Result<void> reload(int table, const std::map<std::string, std::string>& files, Moment now);
+
+    Service* m_service;
     int m_index;
     LaneId m_lane = -1;
-    Moment m_now = 0;
+    std::deque<Request> m_queue;
+    /// The reply to the front of the queue, while that is being served; and the token of the timer that ends it.
+    std::optional<Packet> m_reply;
+    std::uint64_t m_token = 0;
+    Moment m_linkFree = 0;
+    Moment m_free = 0;
+    bool m_stopped = false;
+
     std::map<int, SparseStore> m_sparse;
     std::map<int, DenseStore> m_dense;
-    std::map<int, GeoStore> m_geo;
-    std::vector<LaneId> m_atBarrier;
+    /// By GEO table and worker: the rows that changed since it last fetched, with repeats.
+    std::map<int, std::vector<std::vector<Key>>> m_dirty;
+    std::map<int, double> m_cacheThresholds;
+    std::int64_t m_batchesCounted = 0;
+    std::map<int, int> m_versions;
+    /// By table and worker.
+    std::map<std::pair<int, ProcessId>, std::vector<Reading>> m_readings;
+    std::map<int, std::int64_t> m_recordedRows;
+
+    std::map<Meeting, std::vector<Request>> m_waiters;
+    /// Those whose turn has not come, the next one last.
+    std::vector<Request> m_turns;
 };
 
 } // namespace shardscope::ps

@@ -10,9 +10,10 @@ class Engine;
 
 namespace shardscope::ps {
 
-class DenseStore;
-class ServerActor;
 class SparseStore;
+
+/// The code of an error that is no fault of the input: the job itself fails, and a finding says why.
+inline constexpr std::string_view kJobFailed = "job_failed";
 
 /// A file that a server saved, as plain text.
 struct SavedFile {
@@ -105,12 +106,17 @@ public:
     /// The floats in each message of a dense table, padding included.
     std::int64_t stride(int table) const { return plan().tables[table].height / servers() + 1; }
 
-    /// Adds a message to the report, and keeps its rows while there is room.
+    /// Adds a message to the report.
     MessageId log(Exchange exchange);
+    /// Sends a request or a reply, as a Flow that names its message.
+    void post(Context& context, LaneId from, LaneId to, Bytes bytes, Packet packet, Moment now) const;
+    /// Keeps what a message carries, while there is room.
     void keepRows(MessageId message, std::shared_ptr<const Rows> rows);
     void addPoint(std::vector<Series>& all, const Series& which, Point point);
     /// Adds a finding, unless one with its code and table is there.
     void note(Finding finding);
+    /// Notes why a real job would die here. A worker that gets the result has failed.
+    Failure stop(Finding finding);
 
     /// Sparse tables that the servers load at the start. May be null.
     std::shared_ptr<const SavedTables> initialRows;

@@ -381,6 +381,24 @@ private:
     Table m_table;
 };
 
+Table stepTable(const Plan& plan, const SendContext& context) {
+    Table table{.id = context.table,
+                .kind = TableKind::Tensor,
+                .name = "@LR_DECAY_COUNTER@",
+                .height = 1,
+                .width = 1,
+                .trainers = plan.config.trainers,
+                .optimizer = {.name = plan.config.scheduler}};
+    table.settings.fill("table_class", std::string("GlobalStepTable"));
+    table.settings.fill("accessor.accessor_class", std::string("CommMergeAccessor"));
+    table.settings.fill("accessor.fea_dim", std::int64_t{0});
+    table.settings.fill("accessor.embedx_dim", std::int64_t{0});
+    table.settings.fill("tensor.feed_var_name", table.name);
+    table.settings.fill("tensor.fetch_var_name", std::string("learning_rate_0"));
+    table.settings.fill("tensor.tensor_table_class", std::string("GlobalStepTable"));
+    return table;
+}
+
 } // namespace
 
 std::int64_t denseSlice(std::int64_t size, int server, int servers) {
@@ -401,10 +419,37 @@ std::vector<std::int64_t> Table::dims(int server, int servers) const {
     return lengths;
 }
 
+Result<Table> tableOfConfig(const TableConfig& table, std::int64_t width, const Config& config,
+                            std::vector<Finding>* findings) {
+    Program main, startup;
+    const VarId rows = main.add({.name = table.name});
+    main.blocks.front().ops = {{.type = "adam", .inputs = {{"Param", {rows}}}, .role = OpRole::Optimize},
+                               {.type = "cvm"}};
+    for (const auto& [name, value] : {std::pair{table.name, 0.0001}, {"learning_rate_0", 0.001}}) {
+        Op fill{.type = "fill_constant", .outputs = {{"Out", {startup.add({.name = name})}}}};
+        fill.attributes.set("value", value);
+        startup.blocks.front().ops.push_back(std::move(fill));
+    }
+    Request request{.programs = {{std::make_shared<const Program>(main), std::make_shared<const Program>(startup)}},
+                    .config = config};
+    request.config.tables = {table};
+    Plan plan{.config = config, .mode = config.kSteps > 0 ? Mode::Geo : config.mode};
+    Planning planning{request, plan};
+    const SendContext context{.parameters = {table.name}, .sections = {0, width}, .sparse = true};
+    Result<Table> built = TableBuilder(planning, context).build();
+    if (const Finding* refusal = firstError(plan.findings))
+        return fail(table.where, "{}", refusal->message.substr(0, refusal->message.size() - 1));
+    if (findings != nullptr)
+        findings->insert(findings->end(), plan.findings.begin(), plan.findings.end());
+    return built;
+}
+
 Result<void> buildTables(Planning& planning) {
     Plan& plan = planning.plan;
     for (const SendContext& context : plan.sends)
-        if (context.sparse || !plan.config.gpu)
+        if (context.stepCounter)
+            plan.tables.push_back(stepTable(plan, context));
+        else if (context.sparse || !plan.config.gpu)
             plan.tables.push_back(SS_TRY(TableBuilder(planning, context).build()));
     Table barrier{.id = static_cast<int>(plan.tables.size()),
                   .kind = TableKind::Barrier,

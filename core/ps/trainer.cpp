@@ -68,6 +68,13 @@ private:
             {std::move(name), std::move(summary), std::move(programs), std::exchange(m_draft.removed, {})});
     }
 
+    /// As designed, a dense gradient has its weight decay when it is sent.
+    bool keepsDecay(const Op& op) const {
+        const Texts pair = op.attributes.strings("op_role_var").value_or(Texts());
+        return m_planning.request.corrected && isWeightDecayOp(op) && !pair.empty() &&
+               m_planning.sparseContext(pair.front()) == nullptr;
+    }
+
     /// Clipping counts as part of the backward pass from here on.
     void keepClipping() {
         for (Op& op : m_draft.ops()) {
@@ -80,7 +87,7 @@ private:
 
     /// With `remote_sparse`, only the tables that it lists are updated on the servers.
     bool movesToServer(const Op& op) const {
-        return isOptimizerOp(op) &&
+        return isOptimizerOp(op) && !keepsDecay(op) &&
                (m_config.remoteSparse.empty() || m_planning.isRemote(inputName(m_source, op, "Param")));
     }
 
@@ -144,7 +151,8 @@ private:
             send.attributes.set("is_sparse", std::int64_t{context.distributed ? 2 : context.sparse ? 1 : 0});
             send.attributes.set("table_id", std::int64_t{context.table});
             send.attributes.set("op_role", kRpcRole);
-            send.reason = context.sparse
+            send.reason = context.stepCounter ? "Counts the batch, so that the servers can follow the scheduler."
+                          : context.sparse
                               ? fmt::format("Tells the communicator which rows of '{}' changed.", context.parameters[0])
                               : fmt::format("Sends {} to table {}.",
                                             formatCount(std::ssize(context.gradients), "gradient"), context.table);

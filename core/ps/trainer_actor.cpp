@@ -1,346 +1,378 @@
 #include "ps/trainer_actor.h"
 
+#include "base/text.h"
+#include "sim/active_faults.h"
+#include "sim/edits.h"
+#include "sim/run_findings.h"
+
 #include <algorithm>
-#include <utility>
 
 namespace shardscope::ps {
 namespace {
 
-/// Over all trainers. Past it the history keeps shapes only.
-constexpr Bytes kMostKeptBytes = Bytes{1} << 30;
+constexpr const char* kRateName = "learning_rate_0";
 
-int tableIdOf(const Op& op) {
-    return static_cast<int>(op.attributes.integer("table_id").value_or(0));
-}
-
-std::int64_t samplesOf(const Tensor& ids) {
-    return !ids.lod().empty() ? std::ssize(ids.lod().front()) - 1 : ids.shape().empty() ? 1 : ids.shape().front();
+Client::Options clientOptions(const World& world) {
+    return {.held = world.script.flushEvery > 0,
+            .pullsDense = !world.script.predicts && (!world.script.plainExecutor || world.plan.corrected),
+            .threads = world.threads};
 }
 
 } // namespace
 
 TrainerActor::TrainerActor(const World& world, int index)
-    : m_world(&world), m_index(index), m_interpreter(world.startup, world.job.assume), m_replies(world.servers()) {}
+    : m_world(&world), m_index(index), m_client(world.service, clientOptions(world)), m_threads(world.threads) {}
 
-Yield TrainerActor::resume(Context& context, const Wakeup& wakeup) {
-    m_context = &context;
-    Recording& recording = context.recording();
-    if (std::holds_alternative<Start>(wakeup.cause)) {
-        start();
-        return Yield::Wait;
-    }
-    if (const auto* message = std::get_if<Message>(&wakeup.cause)) {
-        const auto reply = std::static_pointer_cast<const Packet>(message->payload);
-        m_replies[recording.lanes[message->from].process - m_world->trainers()] = reply;
-        if (!m_results.error)
-            m_results.error = reply->error;
-        if (--m_outstanding == 0 && wakeup.time > m_now) {
-            recording.lanes[m_lane].tracks.front().append(m_now, wakeup.time, m_waitSite, kNoDetail);
-            m_now = wakeup.time;
-        }
-    }
-    while (m_outstanding == 0 && !m_results.error && !context.stopRequested()) {
-        m_tasks.insert(m_tasks.begin(), m_added.begin(), m_added.end());
-        m_added.clear();
-        if (m_tasks.empty())
-            break;
-        const Task task = std::move(m_tasks.front());
-        m_tasks.pop_front();
-        if (const Result<void> done = task(*this); !done)
-            m_results.error = done.error();
-    }
-    Process& process = recording.processes[m_index];
-    process.endedAt = process.steps.back().end = m_now;
-    return m_results.error ? Yield::Failed : m_outstanding > 0 ? Yield::Wait : Yield::Done;
+Tensor TrainerActor::parameter(const std::string& name) const {
+    const auto found = m_state.find(name);
+    return found == m_state.end() ? Tensor() : found->second.tensor();
 }
 
 void TrainerActor::start() {
-    m_lane = m_context->addLane(LaneKind::Compute, "compute");
-    Process& process = m_context->recording().processes[m_index];
-    process.name = fmt::format("trainer {}", m_index);
-    process.rank = process.host = m_index;
-    process.program = m_world->main->index;
-    process.steps.push_back({.kind = Phase::Kind::Startup});
-    m_interpreter.begin(OpRole::Forward, {.seed = m_world->job.seed});
-    then(&TrainerActor::runOps);
-    then(&TrainerActor::beginMain);
-    // The servers have their lanes once every process has started.
-    m_context->setTimer(0, 0);
+    for (Thread& thread : m_threads)
+        thread.lane = m_context->addLane(LaneKind::Compute,
+                                         m_threads.size() == 1 ? "compute" : fmt::format("thread {}", indexOf(thread)));
+    Process& own = process();
+    own.name = fmt::format("trainer {}", m_index);
+    own.rank = m_index;
+    own.host = m_world->plan.config.gpu ? m_world->job.cluster.hostOf(m_index) : m_index;
+    own.program = m_world->mains.front()->index;
+    own.memoryLimit = m_world->job.cluster.device.memory;
+    own.counters = {{"memory"}};
+    own.steps.push_back({.kind = Phase::Kind::Startup});
+    m_threads.front().programs.assign(m_world->startups.begin(), m_world->startups.end());
+    then(&TrainerActor::connect);
 }
 
-Result<void> TrainerActor::beginMain() {
-    m_interpreter.changeProgram(m_world->main);
-    const Program& program = *m_world->main->program;
-    for (VarId id = 0; id < std::ssize(program.variables()); ++id) {
-        const Variable& variable = program.variable(id);
-        if (!variable.persistable || !m_world->main->isRead[id])
-            continue;
-        const bool remote = std::ranges::any_of(m_world->plan.tables, [&](const Table& table) {
-            return table.kind == TableKind::Sparse && table.name == variable.name;
-        });
-        auto given = m_world->inputs.parameter(variable, 0);
-        if (given && remote)
-            return fail("'parameters' gives '{}', whose rows the servers create; use 'initial_rows'", variable.name);
-        if (given)
-            m_interpreter.store().write(id, std::move(*given));
+Yield TrainerActor::resume(Context& context, const Wakeup& wakeup) {
+    m_context = &context;
+    if (m_results.error)
+        return Yield::Failed;
+    // The end of a call is known ahead of time, so it does not move the clock.
+    if (const auto* completion = std::get_if<Completion>(&wakeup.cause)) {
+        m_threads[completion->ticket].completion = *completion;
+        context.setTimer(m_threads[completion->ticket].busyUntil = completion->end, 0);
+        return Yield::Wait;
     }
-    recordWrites(std::nullopt);
-    for (const SendContext& context : m_world->plan.sends) {
-        then([&context](TrainerActor& self) { return self.upload(context); });
-        if (const auto& rows = m_world->script.initialRows; rows && context.sparse && m_index == 0)
-            thenDo([table = context.table, action = &*rows](TrainerActor& self) {
-                self.sendAll(Command::Load, table, action);
-            });
-    }
-    thenBarrier();
-    thenPull();
-    thenAct(0);
-    thenDo([](TrainerActor& self) { self.beginStep(); });
-    return {};
+    m_now = std::max(m_now, wakeup.time);
+    if (std::holds_alternative<Start>(wakeup.cause))
+        start();
+    m_client.wake(context, wakeup);
+
+    const auto step = [&]() -> Result<bool> {
+        bool moved = false;
+        for (Thread& thread : m_threads)
+            moved = SS_TRY(advance(thread)) || moved;
+        moved = SS_TRY(doChores()) || moved;
+        if (const std::optional<Error>& error = m_client.error())
+            return Failure(*error);
+        return moved;
+    };
+    Result<bool> moved = true;
+    while (moved.value_or(false))
+        moved = step();
+    process().endedAt = process().steps.back().end = m_now;
+    if (!moved)
+        m_results.error = moved.error();
+    const bool over = m_finishing && m_chores.empty() && !m_awaited && !m_threads.front().interpreter;
+    return !moved ? Yield::Failed : over ? Yield::Done : Yield::Wait;
 }
 
-void TrainerActor::feed(const JobInputs& inputs, int step, int part) {
-    const Program& program = *m_world->main->program;
-    const auto& batches = m_world->script.batches;
-    m_interpreter.begin(OpRole::Forward, {.seed = m_world->job.seed + static_cast<std::uint64_t>(m_index),
-                                          .step = step,
-                                          .batchSize = inputs.batchSize()});
-    m_interpreter.store().dropTemporaries();
-    if (batches.empty() || m_training) {
-        for (const VarId id : inputs.feedsOf(*m_world->main))
-            m_interpreter.store().write(id, inputs.feed(program.variable(id), 0, step, part));
-    } else {
-        for (const auto& [name, tensor] : batches[m_index][step % batches[m_index].size()])
-            m_interpreter.store().write(program.find(name), tensor);
-    }
-    ++m_now; // the moment before still shows the last batch
-    recordWrites(std::nullopt);
-}
-
-void TrainerActor::beginStep() {
-    if (++m_step >= m_world->job.steps)
+void TrainerActor::halt(Context& context, std::span<const Completion> stalled, Moment end) {
+    m_context = &context;
+    if (process().end != ProcessEnd::Waiting)
         return;
-    std::vector<Phase>& steps = m_context->recording().processes[m_index].steps;
-    steps.back().end = m_now;
-    steps.push_back({.start = m_now, .end = m_now, .step = m_step});
-    feed(m_world->inputs, m_step, m_index);
-    then(&TrainerActor::runOps);
-    thenDo([](TrainerActor& self) { self.endStep(); });
-}
-
-void TrainerActor::endStep() {
-    fetch(m_world->job.fetch, m_results.fetched);
-    thenExchange(m_step + 1);
-    thenAct(m_step + 1);
-    thenDo([](TrainerActor& self) { self.beginStep(); });
-}
-
-void TrainerActor::fetch(const std::vector<std::string>& names, Fetched& fetched) {
-    for (const std::string& name : names)
-        fetched[name].push_back(m_interpreter.store().read(m_world->main->program->find(name)).tensor());
-}
-
-Result<void> TrainerActor::runOps() {
-    while (const Instruction* instruction = m_interpreter.next()) {
-        const Op& op = *instruction->op;
-        if (op.type == "fake_init" || (m_training && op.role != OpRole::Forward)) {
-            m_interpreter.skip();
-        } else if (const Result<void> ran = runOp(*instruction); !ran) {
-            return fail(op.source, "trainer {} cannot run {} in {}: {}", m_index, op.type,
-                        m_step < 0 ? "its startup" : fmt::format("step {}", m_step + 1), ran.error().message);
-        } else if (!m_added.empty()) {
-            then(&TrainerActor::runOps);
-            break;
-        }
+    std::vector<Lane>& lanes = context.recording().lanes;
+    for (const Thread& thread : m_threads) {
+        if (thread.waitsIn == nullptr)
+            continue;
+        lanes[thread.lane].tracks.front().append(thread.waitsSince, end, thread.waitsIn->site,
+                                                 thread.ticket || stalled.empty() ? kNoDetail : stalled.front().call);
+        process().endedAt = thread.waitsSince;
     }
-    return {};
+    if (m_awaited)
+        lanes[m_threads.front().lane].tracks.front().append(process().endedAt = m_awaitedSince, end, m_awaitedSite);
+    process().steps.back().end = end;
 }
 
-Result<void> TrainerActor::runOp(const Instruction& instruction) {
-    const Op& op = *instruction.op;
-    ++m_results.ops;
-    if (op.type == "distributed_lookup_table")
-        return askForRows(instruction);
-    Work work;
-    if (op.type == "distributed_push_sparse" || op.type == "send") {
-        SS_TRY(op.type == "send" ? queueSend(op) : queueRows(op));
-        m_interpreter.skip();
-    } else {
-        work = SS_TRY(m_interpreter.execute());
+/// Does the thread's next thing, if it can.
+Result<bool> TrainerActor::advance(Thread& thread) {
+    for (const auto& [name, value] : m_client.takeRefreshed())
+        replace(name, value);
+    if (thread.busyUntil > m_now)
+        return false;
+    if (thread.waitsIn != nullptr)
+        return endWait(thread);
+    if (!thread.interpreter) {
+        if (!thread.programs.empty())
+            beginPass(thread);
+        else if (thread.parked)
+            return false;
+        else
+            SS_TRY(beginBatch(thread));
+        return true;
     }
-    m_results.work.flops += work.flops;
-    m_results.work.bytes += std::max<Bytes>(work.bytes, 0);
-    m_results.peakMemory = std::max(m_results.peakMemory, m_interpreter.takePeak());
-    const Moment start = std::exchange(m_now, m_now + m_world->job.cluster.computeTime(work));
-    m_context->recording().lanes[m_lane].tracks.front().append(start, m_now, instruction.site, kNoDetail);
-    recordWrites(instruction.site);
-    return {};
-}
-
-Result<Tensor> TrainerActor::known(VarId variable) {
-    if (variable == kNoVar)
-        return fail("a variable that goes to the servers is not in the trainer's program");
-    const Tensor& tensor = m_interpreter.store().read(variable).tensor();
-    if (!tensor.known())
-        return fail("the values of '{}' are not known", m_world->main->program->variable(variable).name);
-    return tensor;
-}
-
-Result<void> TrainerActor::askForRows(const Instruction& instruction) {
-    const Op& op = *instruction.op;
-    const SparseLayout& layout = m_world->layouts.at(tableIdOf(op));
-    const std::int64_t padding = op.attributes.integer("padding_idx").value_or(-1);
-    std::vector<std::vector<Key>> keys(m_world->servers());
-    for (const VarId input : op.input("Ids")) {
-        const Tensor ids = SS_TRY(known(input));
-        for (const std::int64_t id : ids.toIntegers())
-            if (id != padding)
-                keys[layout.serverOf(static_cast<Key>(id))].push_back(static_cast<Key>(id));
+    const Instruction* instruction = thread.interpreter->next();
+    if (instruction == nullptr) {
+        endPass(thread);
+        return true;
     }
-    for (int server = 0; server < m_world->servers(); ++server) {
-        std::vector<Key>& own = keys[server];
-        std::ranges::sort(own);
-        own.erase(std::unique(own.begin(), own.end()), own.end());
-        Packet packet;
-        packet.command = Command::PullSparse;
-        packet.table = tableIdOf(op);
-        packet.keys = own;
-        if (!own.empty())
-            send(server, std::move(packet));
-    }
-    m_waitSite = instruction.site;
-    thenDo([&instruction, &op, &layout, padding, keys](TrainerActor& self) {
-        const auto width = static_cast<std::int64_t>(layout.pulledSize());
-        for (std::size_t input = 0; input < op.input("Ids").size(); ++input) {
-            const Tensor ids = self.m_interpreter.store().read(op.input("Ids")[input]).tensor();
-            Floats rows(ids.count() * width);
-            for (std::int64_t i = 0; i < ids.count(); ++i) {
-                if (ids.integerAt(i) == padding)
-                    continue;
-                const auto key = static_cast<Key>(ids.integerAt(i));
-                const int server = layout.serverOf(key);
-                const auto place = std::ranges::lower_bound(keys[server], key) - keys[server].begin();
-                std::copy_n(self.m_replies[server]->values.begin() + place * width, width, rows.begin() + i * width);
-            }
-            Shape shape = ids.shape();
-            if (op.attributes.string("lookup_table_version") == "lookup_table" && !shape.empty() && shape.back() == 1)
-                shape.pop_back();
-            shape.push_back(width);
-            self.m_interpreter.write(op.output("Outputs")[input],
-                                     Tensor::of(DType::Float32, shape, std::move(rows)).withLodOf(ids));
-        }
-        self.m_interpreter.skip();
-        self.recordWrites(instruction.site);
-    });
-    return {};
+    const Result<void> ran = runOp(thread, *instruction);
+    if (ran)
+        return true;
+    const Op& op = *instruction->op;
+    return m_world->service.stop(
+        {.code = "op_failed",
+         .message = fmt::format("Trainer {} cannot run {} in {}: {}.", m_index, op.type,
+                                thread.purpose == Purpose::Startup     ? "its startup"
+                                : thread.purpose == Purpose::Inference ? "an inference"
+                                                                       : fmt::format("step {}", thread.steps + 1),
+                                ran.error().message),
+         .place = shardscope::placeOf(m_context->recording(), m_index, instruction->site, m_now)});
 }
 
-Result<void> TrainerActor::queueRows(const Op& op) {
-    const SparseLayout& layout = m_world->layouts.at(tableIdOf(op));
-    const std::int64_t padding = op.attributes.integer("padding_idx").value_or(-1);
-    const auto width = static_cast<std::int64_t>(layout.pulledSize());
-    const bool cvm = op.attributes.flag("use_cvm_op").value_or(false);
-    const auto slotNumbers = op.attributes.integers("slots").value_or(std::vector<std::int64_t>());
-    const Tensor shows = SS_TRY(known(op.input("Shows").front()));
-    const Tensor clicks = SS_TRY(known(op.input("Clicks").front()));
-    std::vector<Tensor> inputs;
-    for (const VarId input : op.input("Ids"))
-        inputs.push_back(SS_TRY(known(input)));
-    // Where the inputs agree on the batch, Paddle multiplies by it, which undoes a mean loss.
-    const std::int64_t batch = samplesOf(inputs.front());
-    const bool agree = std::ranges::all_of(inputs, [&](const Tensor& ids) { return samplesOf(ids) == batch; });
-    const float scale = agree ? static_cast<float>(batch) : 1;
-
-    Queue& queue = m_queues[tableIdOf(op)];
-    ++queue.pushes;
-    Floats pushed;
-    for (std::size_t input = 0; input < inputs.size(); ++input) {
-        const Tensor& ids = inputs[input];
-        const Tensor gradient = SS_TRY(known(op.output("Outputs")[input])).cast(DType::Float32);
-        if (gradient.count() != ids.count() * width)
-            return fail("{} ids have a gradient of {}", ids.count(), describe(gradient));
-        const std::span<const float> values = gradient.elements<float>();
-        const Lod& lod = ids.lod();
-        for (std::int64_t i = 0; i < ids.count(); ++i) {
-            if (ids.integerAt(i) == padding)
-                continue;
-            const std::int64_t sample = lod.empty() ? i : std::ranges::upper_bound(lod[0], i) - lod[0].begin() - 1;
-            pushed = {static_cast<float>(slotNumbers[input])};
-            if (!cvm) {
-                pushed.push_back(sample < shows.count() ? static_cast<float>(shows.at(sample)) : 1);
-                pushed.push_back(sample < clicks.count() ? static_cast<float>(clicks.at(sample)) : 0);
-            }
-            for (std::int64_t column = 0; column < width; ++column)
-                pushed.push_back(values[i * width + column] * (cvm && column < 2 ? 1 : scale));
-            pushed.resize(layout.pushedSize());
-            const auto [entry, added] = queue.rows.try_emplace(static_cast<Key>(ids.integerAt(i)), pushed);
-            for (std::size_t field = 1; !added && field < pushed.size(); ++field)
-                entry->second[field] += pushed[field];
-        }
+Result<std::optional<NamedTensors>> TrainerActor::nextBatch(const Thread& thread) {
+    const RunScript& script = m_world->script;
+    if (!script.data) {
+        NamedTensors feeds;
+        for (const ExecutablePtr& main : m_world->mains)
+            for (const VarId id : m_world->inputs.feedsOf(*main))
+                feeds[main->program->variable(id).name] = m_world->inputs.feed(
+                    main->program->variable(id), 0, thread.steps, m_index * m_world->threads + indexOf(thread));
+        return feeds;
     }
-    return {};
+    std::optional<NamedTensors> batch = m_samples ? SS_TRY(m_samples->next()) : std::nullopt;
+    if (!batch && (!m_samples || !script.untilDataEnds)) {
+        if (m_samples && m_results.repeatsAfter == 0)
+            m_results.repeatsAfter = static_cast<int>((m_batchesRead + m_world->threads - 1) / m_world->threads);
+        m_samples = SS_TRY(script.data->open(m_index, m_world->plan.config.trainers));
+        batch = SS_TRY(m_samples->next());
+        if (!batch)
+            return fail("trainer {} gets no sample; each needs a file of its own", m_index);
+    }
+    ++m_batchesRead;
+    return batch;
 }
 
-Result<void> TrainerActor::queueSend(const Op& op) {
-    const SendContext& context = *std::ranges::find(m_world->plan.sends, tableIdOf(op), &SendContext::table);
-    Queue& queue = m_queues[context.table];
-    ++queue.pushes;
-    if (context.sparse) {
-        const VarId id = op.input("X").front();
-        const Value gradient = id == kNoVar ? Value() : m_interpreter.store().read(id);
-        if (gradient.kind() != Value::Kind::SelectedRows)
-            return fail("the gradient of '{}' does not say which rows it changes", context.parameters.front());
-        for (const std::int64_t row : gradient.rows())
-            if (row >= 0 && row < tableOf(context).height)
-                queue.touched.insert(static_cast<Key>(row));
+Result<void> TrainerActor::beginBatch(Thread& thread) {
+    const bool more = m_world->script.untilDataEnds || thread.steps < m_world->job.steps;
+    std::optional<NamedTensors> feeds = more ? SS_TRY(nextBatch(thread)) : std::nullopt;
+    if (!feeds) {
+        thread.parked = thread.ended = true;
+        m_client.threadLeft(*m_context, m_now);
         return {};
     }
-    const Floats gradient = SS_TRY(gather(context.gradients, tableOf(context).height));
-    queue.sum.resize(gradient.size());
-    std::ranges::transform(queue.sum, gradient, queue.sum.begin(), std::plus());
+    for (const ExecutablePtr& main : m_world->mains)
+        for (const VarId id : m_world->inputs.feedsOf(*main))
+            if (const std::string& name = main->program->variable(id).name; !feeds->contains(name))
+                return fail("the program reads '{}', which is not among the data's 'slots'", name);
+    thread.feeds = std::move(*feeds);
+    thread.purpose = Purpose::Training;
+    thread.batch = {thread.steps, m_now};
+    thread.programs.assign(m_world->mains.begin(), m_world->mains.end());
+    if (indexOf(thread) != 0)
+        return {};
+    process().steps.back().end = m_now;
+    process().steps.push_back({.start = m_now, .end = m_now, .step = thread.steps});
+    if (m_index == 0 && !m_world->script.untilDataEnds)
+        m_world->progress.setFraction(static_cast<double>(thread.steps) / m_world->job.steps);
+    // Where the optimizer stays in the trainer, the script steps the scheduler after each batch.
+    const Config& config = m_world->plan.config;
+    if (const Tensor rate = parameter(kRateName);
+        rate.known() && !config.scheduler.empty() && (config.gpu || m_world->plan.mode == Mode::Geo)) {
+        m_firstRate = thread.steps == 0 ? rate.at(0) : m_firstRate;
+        const double factor = SS_TRY(rateFactor(config, thread.steps));
+        replace(kRateName, Tensor::filled(rate.dtype(), rate.shape(), m_firstRate * factor));
+    }
     return {};
 }
 
-Result<void> TrainerActor::infer(const TableAction& action) {
-    const auto job = std::make_shared<const Job>(Job{.feeds = action.feeds, .assume = m_world->job.assume});
-    const Result<JobInputs> inputs = JobInputs::make(*job, {&m_world->main, 1});
-    if (!inputs)
-        return failAt(action.where, inputs.error());
-    int batches = 1;
-    for (const VarId id : inputs->feedsOf(*m_world->main)) {
-        const Variable& variable = m_world->main->program->variable(id);
-        const auto given = action.feeds.find(variable.name);
-        if (given == action.feeds.end())
-            return fail(action.where, "the feeds of this inference lack '{}'", variable.name);
-        if (variable.shape && given->second.shape().size() > variable.shape->size())
-            batches = std::max(batches, static_cast<int>(given->second.shape().front()));
+void TrainerActor::beginPass(Thread& thread) {
+    const ExecutablePtr executable = std::move(thread.programs.front());
+    thread.programs.pop_front();
+    // Every trainer starts from the same values, but draws masks of its own.
+    const int stream = thread.purpose == Purpose::Startup ? 0 : m_index * m_world->threads + indexOf(thread);
+    const EvalOptions options{.seed = m_world->job.seed + static_cast<std::uint64_t>(stream),
+                              .step = std::max(thread.batch.step, 0),
+                              .batchSize = m_world->inputs.batchSize()};
+    thread.interpreter.emplace(executable, m_world->job.assume);
+    thread.interpreter->begin(OpRole::Forward, options);
+    thread.pass = m_world->values.beginPass(executable, options);
+    const Program& program = *executable->program;
+    for (const auto& [name, value] : m_state)
+        give(thread, program.find(name), value);
+    // The moment before still shows the last batch.
+    occupy(thread, 1);
+    for (const auto& [name, tensor] : thread.feeds) {
+        give(thread, program.find(name), tensor);
+        m_world->values.keep(m_index, name, {tensor, thread.busyUntil});
     }
-    m_training = m_interpreter;
-    for (int batch = 0; batch < batches; ++batch) {
-        // `inputs` points into `job`, which the task so keeps alive.
-        thenDo([job, own = *inputs, batch](TrainerActor& self) { self.feed(own, batch, 0); });
-        then(&TrainerActor::runOps);
-        thenDo([&action](TrainerActor& self) { self.fetch(action.fetch, self.m_results.actions.back().fetched); });
+}
+
+void TrainerActor::give(Thread& thread, VarId variable, const Value& value) {
+    if (variable == kNoVar || !thread.interpreter)
+        return;
+    thread.interpreter->write(variable, value);
+    thread.interpreter->store().takeWritten();
+    m_world->values.gave(thread.pass, variable, value);
+}
+
+void TrainerActor::endPass(Thread& thread) {
+    const Program& program = *thread.interpreter->executable().program;
+    const auto read = [&](const std::string& name) {
+        const VarId id = program.find(name);
+        return id == kNoVar ? Value() : thread.interpreter->store().read(id);
+    };
+    const bool infers = thread.purpose == Purpose::Inference;
+    if (infers || (thread.purpose == Purpose::Training && indexOf(thread) == 0))
+        for (const std::string& name : infers ? m_inferring->fetch : m_world->job.fetch)
+            if (const Value value = read(name);
+                (!value.missing() || thread.programs.empty()) && thread.fetched.insert(name).second)
+                (infers ? m_world->run.actions.back().fetched : m_results.fetched)[name].push_back(value.tensor());
+    PsReport& report = m_world->service.report();
+    if (thread.purpose == Purpose::Training && &thread.interpreter->executable() == m_world->mains.front().get())
+        if (const Tensor loss = read(report.lossName).tensor(); loss.known() && loss.count() == 1)
+            m_world->service.addPoint(report.loss, {.worker = m_index}, {m_now, thread.steps, loss.at(0)});
+    thread.interpreter.reset();
+    if (thread.programs.empty())
+        endBatch(thread);
+}
+
+void TrainerActor::endBatch(Thread& thread) {
+    thread.feeds.clear();
+    thread.fetched.clear();
+    if (thread.purpose != Purpose::Training)
+        return;
+    m_results.steps = std::max(m_results.steps, ++thread.steps);
+    m_client.batchDone(*m_context, m_now);
+    thread.parked = pausesAfter(thread.steps);
+}
+
+void TrainerActor::occupy(Thread& thread, Nanos duration) {
+    thread.busyUntil =
+        m_now + m_context->stretch(m_now, std::max<Nanos>(1, std::llround(static_cast<double>(duration) /
+                                                                          m_world->job.ranks[m_index].speed)));
+    m_context->setTimer(thread.busyUntil, 0);
+}
+
+Result<void> TrainerActor::runOp(Thread& thread, const Instruction& instruction) {
+    const Op& op = *instruction.op;
+    Interpreter& interpreter = *thread.interpreter;
+    const Cluster& cluster = m_world->job.cluster;
+    if (op.type == "fake_init") {
+        interpreter.skip();
+        m_world->values.ran(thread.pass, false);
+        return {};
     }
-    thenDo([](TrainerActor& self) {
-        if (auto training = std::exchange(self.m_training, std::nullopt))
-            self.m_interpreter = std::move(*training);
-    });
+    ++m_results.ops;
+    if (isTableOp(op)) {
+        // Sorting ids and merging gradients reads and writes each of them.
+        Bytes bytes = 0;
+        const auto read = [&](VarId id) {
+            const Value& value = interpreter.store().read(id);
+            bytes += std::max<Bytes>(value.bytes(), 0);
+            return value;
+        };
+        thread.ticket =
+            SS_TRY(m_client.run(*m_context, m_now, *interpreter.executable().program, op, read, thread.batch));
+        occupy(thread, cluster.computeTime({.bytes = 2 * bytes}));
+    } else if (const std::optional<CommOp>& comm = instruction.comm) {
+        if (comm->kind != CommKind::AllReduce || comm->input == kNoVar)
+            return fail("a parameter-server trainer makes no calls but the all-reduce of GPU-PS");
+        const auto input = std::make_shared<const Tensor>(interpreter.store().read(comm->input).tensor());
+        m_context->join(
+            {.group = m_context->collectiveGroup(m_world->ring),
+             .position = m_index,
+             .attempt = {m_index, comm->kind, comm->reduce, -1, input->dtype(), input->count(), instruction.site},
+             .arrival = m_now,
+             .input = input,
+             .ticket = static_cast<std::uint32_t>(indexOf(thread))});
+    } else {
+        const Work work = SS_TRY(interpreter.execute());
+        m_world->values.ran(thread.pass, true);
+        m_results.work.flops += work.flops;
+        m_results.work.bytes += std::max<Bytes>(work.bytes, 0);
+        occupy(thread, cluster.computeTime(work));
+        m_context->recording().lanes[thread.lane].tracks.front().append(m_now, thread.busyUntil, instruction.site);
+        recordWrites(thread, thread.busyUntil, instruction.site, true);
+        return {};
+    }
+    thread.waitsIn = &instruction;
+    thread.waitsSince = m_now;
     return {};
 }
 
-void TrainerActor::recordWrites(std::optional<SiteId> writer) {
-    Store& store = m_interpreter.store();
-    for (const VarId id : store.takeWritten()) {
-        const Value& value = store.read(id);
-        if (value.missing())
-            continue;
-        m_keptBytes += std::max<Bytes>(value.bytes(), 0);
-        if (!m_results.forgetsFrom && m_keptBytes > kMostKeptBytes / m_world->trainers())
-            m_results.forgetsFrom = std::max(m_step, 0);
-        m_results.history.record(m_interpreter.executable().program->variable(id).name,
-                                 {m_results.forgetsFrom ? value.tensor().withoutElements() : value, m_now, writer});
+bool TrainerActor::endWait(Thread& thread) {
+    if (thread.ticket ? !m_client.done(*thread.ticket) : !thread.completion)
+        return false;
+    const Instruction& instruction = *std::exchange(thread.waitsIn, nullptr);
+    Track& track = m_context->recording().lanes[thread.lane].tracks.front();
+    track.append(thread.waitsSince, m_now, instruction.site, thread.completion ? thread.completion->call : kNoDetail);
+    std::vector<std::pair<VarId, Tensor>> outputs;
+    if (const std::optional<Ticket> ticket = std::exchange(thread.ticket, std::nullopt))
+        outputs = m_client.take(*ticket);
+    if (const auto completion = std::exchange(thread.completion, std::nullopt); completion && instruction.comm)
+        outputs = {{instruction.comm->output, *completion->output}};
+    for (auto& [variable, tensor] : outputs) {
+        m_world->values.gave(thread.pass, variable, tensor);
+        thread.interpreter->write(variable, std::move(tensor));
     }
+    thread.interpreter->skip();
+    m_world->values.ran(thread.pass, false);
+    recordWrites(thread, m_now, instruction.site, false);
+    return true;
+}
+
+void TrainerActor::recordWrites(Thread& thread, Moment time, SiteId writer, bool computed) {
+    Interpreter& interpreter = *thread.interpreter;
+    const Program& program = *interpreter.executable().program;
+    const auto record = [&](bool edited) {
+        for (const VarId id : interpreter.store().takeWritten()) {
+            const Value value = interpreter.store().read(id);
+            const Variable& variable = program.variable(id);
+            if (value.missing())
+                continue;
+            if (edited)
+                m_world->values.gave(thread.pass, id, value);
+            if (variable.persistable && thread.purpose != Purpose::Inference) {
+                share(variable.name, value, &thread);
+                m_client.setParameter(variable.name, value.tensor());
+            }
+            if (computed && !edited && !variable.persistable)
+                m_world->values.keepComputed(m_index, variable.name, {value, time, writer}, thread.pass, id);
+            else
+                m_world->values.keep(m_index, variable.name, {value, time, writer});
+        }
+    };
+    record(false);
+    if (m_context->faults().any()) {
+        applyEdits(*m_context, interpreter, time);
+        record(true);
+    }
+    // Threads share the parameters, and each holds activations like this one's.
+    Bytes shared = 0;
+    for (const auto& [name, value] : m_threads.size() > 1 ? m_state : decltype(m_state)())
+        shared += std::max<Bytes>(value.bytes(), 0);
+    const Bytes own = interpreter.takePeak();
+    const Bytes used = own + std::max<Bytes>(own - shared, 0) * (std::ssize(m_threads) - 1);
+    m_results.peakMemory = std::max(m_results.peakMemory, used);
+    if (Counter& memory = process().counters.front();
+        indexOf(thread) == 0 && (memory.values.empty() || memory.values.back() != static_cast<double>(used))) {
+        memory.times.push_back(time);
+        memory.values.push_back(static_cast<double>(used));
+    }
+}
+
+void TrainerActor::share(const std::string& name, const Value& value, const Thread* writer) {
+    m_state[name] = value;
+    for (Thread& thread : m_threads)
+        if (&thread != writer && thread.interpreter)
+            give(thread, thread.interpreter->executable().program->find(name), value);
+}
+
+void TrainerActor::replace(const std::string& name, const Value& value) {
+    share(name, value, nullptr);
+    m_world->values.keep(m_index, name, {value, m_now});
 }
 
 } // namespace shardscope::ps

@@ -1,114 +1,164 @@
 #pragma once
 
-#include "ps/server_actor.h"
-#include "sim/history.h"
-#include "sim/interpreter.h"
-
-#include <deque>
-#include <functional>
+#include "ps/client.h"
+#include "ps/run.h"
+#include "ps/value_log.h"
+#include "sim/inputs.h"
 
 namespace shardscope::ps {
 
+using ExecutablePtr = std::shared_ptr<const Executable>;
+
+/// What the trainers of one run share.
+struct World {
+    /// What an `infer` or a `save_inference` action needs, made before the run.
+    struct Prepared {
+        ExecutablePtr executable;
+        std::vector<NamedTensors> batches;
+        ProgramPtr model;
+    };
+
+    const Plan& plan;
+    const Job& job;
+    const RunScript& script;
+    const JobInputs& inputs;
+    Service& service;
+    ValueLog& values;
+    /// Trainer 0 adds its actions' results and saves.
+    PsRun& run;
+    Progress& progress;
+    /// A step runs each main program in turn, on the same batch.
+    std::vector<ExecutablePtr> startups;
+    std::vector<ExecutablePtr> mains;
+    /// By action.
+    std::vector<Prepared> prepared;
+    int threads = 1;
+    Members ring;
+    /// Of a trainer's wait between steps: for its flush, for the others, and for an action.
+    SiteId flushSite = 0;
+    SiteId meetSite = 0;
+    SiteId actionSite = 0;
+};
+
 struct TrainerResults {
     Fetched fetched;
-    std::vector<ActionResult> actions;
-    History history;
-    /// The first step whose values the history has no room for.
-    std::optional<int> forgetsFrom;
+    int steps = 0;
+    /// The steps after which its data began again, or 0.
+    int repeatsAfter = 0;
     std::int64_t ops = 0;
     Work work;
     Bytes peakMemory = 0;
     std::optional<Error> error;
 };
 
-/// One trainer with one thread. It works through a list of tasks, and starts none while a reply is outstanding.
+/// A trainer: threads that share its parameters without a lock, and one client. Threads interleave op by op, and an
+/// update that comes in the middle of a batch is seen by that batch's later ops.
 class TrainerActor final : public Actor {
 public:
     TrainerActor(const World& world, int index);
 
     Yield resume(Context& context, const Wakeup& wakeup) override;
+    void halt(Context& context, std::span<const Completion> stalled, Moment end) override;
     std::unique_ptr<Actor> clone() const override { return std::make_unique<TrainerActor>(*this); }
 
     TrainerResults& results() { return m_results; }
+    Tensor parameter(const std::string& name) const;
 
 private:
-    /// A task is handed its actor, so that a copy of the list works on the copy.
-    using Task = std::function<Result<void>(TrainerActor&)>;
-    using Packets = std::vector<Packet>;
-
-    /// What waits to be sent to one table.
-    struct Queue {
-        int pushes = 0;
-        std::map<Key, Floats> rows;
-        Floats sum;
-        /// GEO: the rows that were trained, and the values that the servers are known to have.
-        std::set<Key> touched;
-        Floats baseline;
+    enum class Purpose : std::uint8_t { Startup, Training, Inference };
+    struct Thread {
+        LaneId lane = -1;
+        /// It is between batches until the chores are done, or for good.
+        bool parked = true;
+        bool ended = false;
+        int steps = 0;
+        Batch batch;
+        Purpose purpose = Purpose::Startup;
+        NamedTensors feeds;
+        /// The programs that this batch has still to run, and the one that it is in.
+        std::deque<ExecutablePtr> programs;
+        std::optional<Interpreter> interpreter;
+        ValueLog::PassId pass = -1;
+        std::set<std::string> fetched;
+        Moment busyUntil = 0;
+        /// An op that waits for the servers or for a collective, and when it began.
+        const Instruction* waitsIn = nullptr;
+        std::optional<Ticket> ticket;
+        std::optional<Completion> completion;
+        Moment waitsSince = 0;
     };
+    /// Work between steps, on the first thread. A chore is handed its actor, so that a copy works on the copy.
+    using Chore = std::function<Result<void>(TrainerActor&)>;
 
-    /// The tasks that a task adds run next, in the order added.
-    void then(Task task) { m_added.push_back(std::move(task)); }
-    template <typename Function>
-    void thenDo(Function function) {
-        then([function](TrainerActor& self) -> Result<void> {
-            function(self);
-            return {};
-        });
-    }
-
-    // trainer_actor.cpp: the program and its table ops.
+    // trainer_actor.cpp: the threads.
     void start();
-    Result<void> beginMain();
-    void beginStep();
-    void endStep();
-    void feed(const JobInputs& inputs, int step, int part);
-    Result<void> runOps();
-    Result<void> runOp(const Instruction& instruction);
-    Result<void> askForRows(const Instruction& instruction);
-    Result<void> queueRows(const Op& op);
-    Result<void> queueSend(const Op& op);
-    Result<void> infer(const TableAction& action);
-    void fetch(const std::vector<std::string>& names, Fetched& fetched);
-    void recordWrites(std::optional<SiteId> writer);
-    Result<Tensor> known(VarId variable);
+    Result<bool> advance(Thread& thread);
+    Result<void> beginBatch(Thread& thread);
+    Result<std::optional<NamedTensors>> nextBatch(const Thread& thread);
+    void beginPass(Thread& thread);
+    void endPass(Thread& thread);
+    void endBatch(Thread& thread);
+    Result<void> runOp(Thread& thread, const Instruction& instruction);
+    bool endWait(Thread& thread);
+    void occupy(Thread& thread, Nanos duration);
+    void give(Thread& thread, VarId variable, const Value& value);
+    void recordWrites(Thread& thread, Moment time, SiteId writer, bool computed);
+    /// Sets a parameter for all threads but `writer`.
+    void share(const std::string& name, const Value& value, const Thread* writer);
+    void replace(const std::string& name, const Value& value);
+    int indexOf(const Thread& thread) const { return static_cast<int>(&thread - m_threads.data()); }
+    Process& process() { return m_context->recording().processes[m_index]; }
 
-    // trainer_client.cpp: what it says to the servers.
-    void send(int server, Packet packet);
-    void sendAll(Command command, int table, const TableAction* action = nullptr, double number = 0);
-    void sendSlices(Command command, int table, const Floats& values, bool awaited);
-    Result<Floats> gather(const std::vector<std::string>& names, std::int64_t count);
-    void scatter(const std::vector<std::string>& names, const Floats& values);
-    Result<void> upload(const SendContext& context);
-    Result<void> push(const SendContext& context, bool flush);
-    Result<void> pushDeltas(const SendContext& context, bool flush);
-    Result<void> takePulled(const SendContext& context);
-    void thenBarrier();
-    void thenPull();
-    void thenExchange(int steps);
-    void thenAct(int steps);
-    void act(const TableAction& action);
-    double sumOfReplies() const;
-    const Table& tableOf(const SendContext& context) const { return m_world->plan.tables[context.table]; }
+    // trainer_chores.cpp: what it does between steps.
+    /// The chores that a chore adds run next, in the order added.
+    void then(Chore chore) { m_added.push_back(std::move(chore)); }
+    void thenAwait(SiteId site, std::function<Ticket(TrainerActor&)> ask);
+    void thenMeet(Meeting meeting);
+    void thenRefresh();
+    Result<bool> doChores();
+    Result<void> connect();
+    bool pausesAfter(int steps) const;
+    void pause(int steps);
+    Result<void> finish();
+    void thenAct(int steps, bool last);
+
+    // trainer_actions.cpp: the actions.
+    Result<void> act(std::size_t index);
+    /// Asks every server about one table, and then hands `take` the replies.
+    void thenAsk(Packet request, std::function<void(TrainerActor&, std::span<const PacketPtr>)> take = {});
+    Result<void> save(const TableAction& action);
+    void saveTable(const TableAction& action, const Table& table);
+    void commitFiles(const TableAction& action);
+    void saveModel(const TableAction& action, const ProgramPtr& model);
+    void saveHotRows(const TableAction& action, const Table& table);
+    void load(const TableAction& action);
+    void setDate(const TableAction& action);
+    void note(const TableAction& action, Severity severity, std::string code, std::string message, std::string fix);
 
     const World* m_world;
     int m_index;
     /// Set only while it is being resumed.
     Context* m_context = nullptr;
-    Interpreter m_interpreter;
-    /// The interpreter as training left it, while an inference runs.
-    std::optional<Interpreter> m_training;
-    std::deque<Task> m_tasks;
-    std::vector<Task> m_added;
-    LaneId m_lane = -1;
     Moment m_now = 0;
-    /// -1 in the startup.
-    int m_step = -1;
-    int m_outstanding = 0;
-    SiteId m_waitSite = 0;
-    /// By server; null for one that was not asked.
-    std::vector<std::shared_ptr<const Packet>> m_replies;
-    std::map<int, Queue> m_queues;
-    Bytes m_keptBytes = 0;
+    Client m_client;
+    std::vector<Thread> m_threads;
+    std::map<std::string, Value> m_state;
+    std::shared_ptr<SampleStream> m_samples;
+    std::int64_t m_batchesRead = 0;
+    double m_firstRate = 0;
+
+    std::deque<Chore> m_chores;
+    std::vector<Chore> m_added;
+    std::optional<Ticket> m_awaited;
+    SiteId m_awaitedSite = 0;
+    Moment m_awaitedSince = 0;
+    std::vector<PacketPtr> m_replies;
+    std::set<std::size_t> m_actionsDone;
+    const TableAction* m_inferring = nullptr;
+    /// What the servers have written of the save that is under way.
+    std::vector<SavedFile> m_unsaved;
+    std::optional<int> m_day;
+    bool m_finishing = false;
     TrainerResults m_results;
 };
 

@@ -1,6 +1,5 @@
 #include "workspace/ps_plan.h"
 
-#include "io/files.h"
 #include "io/ps_scenario.h"
 #include "io/recognise.h"
 #include "workspace/bare_inputs.h"
@@ -26,6 +25,40 @@ bool holdsScenario(const fs::path& input) {
 
 } // namespace
 
+Result<PsInputs> readPsInputs(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit) {
+    for (const char* key : {"ranks", "meshes", "shard", "place", "pipeline", "train", "data_parallel", "model"})
+        if (const auto stray = scenario.keys.find(key); stray != scenario.keys.end())
+            return fail(stray->second,
+                        "'{}' cannot stand beside 'ps', which takes a one-device program with its optimizer", key);
+    if (!scenario.program || scenario.section("ps") == nullptr)
+        return fail(Location{scenario.file.string()}, "a parameter-server job needs 'program', and keys under 'ps'");
+
+    ProgramCache programs(progress);
+    PsSection section = SS_TRY(readPsSection(*scenario.section("ps"), scenario.file, allowSplit));
+    PsInputs read{.request = {.config = std::move(section.config), .corrected = corrected || scenario.corrected},
+                  .inputs = {scenario.file, section.inference, section.strategy}};
+    ps::Request& request = read.request;
+    section.others.insert(section.others.begin(), *scenario.program);
+    for (const ProgramSource& source : section.others) {
+        request.programs.push_back({.main = SS_TRY(programs.read(source))});
+        request.programs.back().startup = SS_TRY(programs.readStartup(source));
+        read.inputs.insert(read.inputs.end(), {source.file, source.startup});
+    }
+    if (!section.inference.empty())
+        request.inference = SS_TRY(programs.read({.file = section.inference, .where = request.config.where}));
+    return read;
+}
+
+Result<PlannedPsJob> planPsJob(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit) {
+    PsInputs read = SS_TRY(readPsInputs(scenario, corrected, progress, allowSplit));
+    progress.begin("Planning tables and trainers");
+    ps::Plan plan = SS_TRY(ps::planJob(read.request));
+    std::optional<heter::Split> stages;
+    if (read.request.config.isSplit() && !plan.refused)
+        stages = SS_TRY(heter::splitJob(read.request, plan));
+    return PlannedPsJob{std::move(plan), std::move(read.inputs), std::move(stages)};
+}
+
 Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool corrected, Progress& progress,
                                               bool allowSplit) {
     if (!holdsScenario(input))
@@ -35,28 +68,7 @@ Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool correc
     const Result<Scenario> scenario = scenarioOf({input}, programs, assumed);
     if (!scenario || !scenario->keys.contains("ps"))
         return std::nullopt;
-    for (const char* key : {"ranks", "meshes", "shard", "place", "pipeline", "train", "data_parallel"})
-        if (const auto stray = scenario->keys.find(key); stray != scenario->keys.end())
-            return fail(stray->second,
-                        "'{}' cannot stand beside 'ps', which takes a one-device program with its optimizer", key);
-
-    PsSection section = SS_TRY(parsePsSection(SS_TRY(readFile(scenario->file)), scenario->file, allowSplit));
-    ps::Request request{.config = std::move(section.config), .corrected = corrected || scenario->corrected};
-    std::vector<fs::path> inputs = {scenario->file, section.inference, section.strategy};
-    section.others.insert(section.others.begin(), *scenario->program);
-    for (const ProgramSource& source : section.others) {
-        request.programs.push_back({.main = SS_TRY(programs.read(source))});
-        request.programs.back().startup = SS_TRY(programs.readStartup(source));
-        inputs.insert(inputs.end(), {source.file, source.startup});
-    }
-    if (!section.inference.empty())
-        request.inference = SS_TRY(programs.read({.file = section.inference, .where = request.config.where}));
-    progress.begin("Planning tables and trainers");
-    ps::Plan plan = SS_TRY(ps::planJob(request));
-    std::optional<heter::Split> stages;
-    if (request.config.isSplit() && !plan.refused)
-        stages = SS_TRY(heter::splitJob(request, plan));
-    return PlannedPsJob{std::move(plan), std::move(inputs), std::move(stages)};
+    return SS_TRY(planPsJob(*scenario, corrected, progress, allowSplit));
 }
 
 } // namespace shardscope

@@ -2,11 +2,21 @@
 
 #include "base/progress.h"
 #include "heter/split.h"
+#include "io/scenario.h"
 #include "ps/plan.h"
 
 #include <filesystem>
 
 namespace shardscope {
+
+struct PsInputs {
+    ps::Request request;
+    /// Every file that was read.
+    std::vector<std::filesystem::path> inputs;
+};
+
+/// Reads what a scenario's `ps` section names, and plans nothing.
+Result<PsInputs> readPsInputs(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit = true);
 
 struct PlannedPsJob {
     ps::Plan plan;
@@ -20,5 +30,7 @@ struct PlannedPsJob {
 /// Heter and federated jobs are refused without `allowSplit`.
 Result<std::optional<PlannedPsJob>> planPsJob(const std::filesystem::path& input, bool corrected, Progress& progress,
                                               bool allowSplit = false);
+/// The same for a scenario in memory, which must have `ps`.
+Result<PlannedPsJob> planPsJob(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit = false);
 
 } // namespace shardscope

@@ -1,5 +1,5 @@
 #include "io/ps_batches.h"
-#include "io/ps_run_files.h"
+#include "io/ps_saves.h"
 #include "tests/support/test.h"
 
 #include <random>

@@ -1,5 +1,5 @@
 #include "io/program_writer.h"
-#include "ps/table_store.h"
+#include "ps/shard_files.h"
 #include "tests/support/test.h"
 #include "workspace/ps_run.h"
 
@@ -79,6 +79,11 @@ public:
     }
 };
 
+ps::Floats rowOf(const ps::PsRun& run, ps::Key key) {
+    const std::span<const float> row = run.tables[0].byServer[1]->find(key);
+    return {row.begin(), row.end()};
+}
+
 } // namespace
 
 class PsRunTest : public QObject {
@@ -92,11 +97,11 @@ private Q_SLOTS:
         QCOMPARE(run.fetched.at("loss")[1].at(0), 0.5);
         QCOMPARE(run.parameters.at("bias").at(1), 0.5);
         // The second column learns only from the second push on.
-        QCOMPARE(run.tables[0].byServer[1].at(3), (ps::Floats{0, 0, 0.2F, 2, 0, -1, -0.5}));
-        QVERIFY(run.tables[0].byServer[0].contains(18446744073709551612ULL));
+        QCOMPARE(rowOf(run, 3), (ps::Floats{0, 0, 0.2F, 2, 0, -1, -0.5}));
+        QVERIFY(!run.tables[0].byServer[0]->find(18446744073709551612ULL).empty());
         const auto pull = std::ranges::find(run.recording->flows, "pull_sparse",
                                             [&](const Flow& flow) { return run.recording->sites[flow.site].name; });
-        QCOMPARE(pull->bytes, 13);
+        QCOMPARE(run.report->messages[pull->detail].request.payload, 13);
     }
 
     void sumsThePushesOfAllTrainers() {
@@ -104,15 +109,7 @@ private Q_SLOTS:
         const ps::PsRun& run = *psRunOf(*workspace);
         QCOMPARE(run.byTrainer[1].at("loss")[1].at(0), 1.0);
         QCOMPARE(run.parameters.at("bias").at(0), 0.0);
-        QCOMPARE(run.tables[0].byServer[1].at(3), (ps::Floats{0, 0, 0.6F, 6, 0, -3, -2}));
-    }
-
-    void queuesHoldPushesBack() {
-        const WorkspacePtr workspace = must(Folder().run("servers: 1", 14));
-        const std::vector<Tensor>& loss = workspace->run->fetched.at("loss");
-        QCOMPARE(loss[6].at(0), 1.0);
-        QCOMPARE(loss[7].at(0), 1 - 3.5 / 2);
-        QCOMPARE(loss[13].at(0), loss[12].at(0) - 13 * 0.25);
+        QCOMPARE(rowOf(run, 3), (ps::Floats{0, 0, 0.6F, 6, 0, -3, -2}));
     }
 
     void loadsItsSaveOnOtherServers() {
@@ -132,7 +129,7 @@ private Q_SLOTS:
     void adaGradDividesByTheShow() {
         const ps::SparseRule rule{.kind = ps::SparseRule::Kind::AdaGrad, .rate = 1, .g2sum = 3, .lowest = -2.5F};
         ps::Floats part = {0, 0, 9};
-        rule.update(part, ps::Floats{4, 12}, 2);
+        rule.update(part.data(), &part[2], ps::Floats{4, 12}, 2);
         QCOMPARE(part, (ps::Floats{-1, -2.5F, 29}));
     }
 
@@ -142,16 +139,13 @@ private Q_SLOTS:
                               .optimizer = {"adam_d2sum", {{"LearningRate", false, "fill_constant&0.5"}}}};
         ps::DenseStore store(table, 0, 1);
         store.push(ps::Floats{2});
-        std::map<std::string, std::string> files;
-        store.save("c", files);
-        QCOMPARE(files.at("c/000/part-000.gz"), "-0.5 0 1 4 -2\n");
+        QCOMPARE(ps::saveDense(store, 0, "c").text, "-0.5 0 1 4 -2\n");
     }
 
     void refusesInPlainWords() {
         const Folder folder;
-        VERIFY_CONTAINS(test::errorOf(folder.run("mode: sync")), "a sync job can be planned, but not yet run");
         VERIFY_CONTAINS(test::errorOf(folder.run("trainers: 2")), "trainer 1 gets no sample");
-        VERIFY_CONTAINS(test::errorOf(folder.run("actions: [{after: 1, do: shrink}]")), "an action needs a flush");
+        VERIFY_CONTAINS(test::errorOf(folder.run("actions: [{after: 3, do: shrink}]")), "comes after step 3");
         folder.write("a", "1 3\n1 x\n");
         VERIFY_CONTAINS(test::errorOf(folder.run("servers: 1")), "a:2: slot 'ids': 'x' is not an id");
     }

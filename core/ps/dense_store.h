@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ps/report.h"
+
+namespace shardscope::ps {
+
+/// One server's slice of a dense table, with its optimizer.
+class DenseStore {
+public:
+    DenseStore(const Table& table, int server, int servers, bool corrected = false);
+
+    const Table& table() const { return *m_table; }
+    /// Where the slice starts in the whole table.
+    std::size_t first() const { return m_first; }
+    /// The same pointer until the weights change.
+    std::shared_ptr<const Rows> weights();
+    void set(Floats weights);
+    /// Takes a step, at the table's rate times `rateFactor`. A sync table only adds the gradient up.
+    void push(std::span<const float> gradient, double rateFactor = 1);
+    /// Takes a step on the mean of what a sync table has added up, if it has anything.
+    void release(double rateFactor);
+    /// The columns of a saved line, for reading or writing; null for one that is always 0.
+    std::vector<Floats*> columns();
+    Bytes bytes() const;
+
+private:
+    /// The value of an array that is filled with a constant.
+    float constant(std::string_view name) const;
+    /// What the user gave the optimizer, which only a corrected job heeds.
+    float attribute(std::string_view name, float paddles) const;
+    void step(std::span<const float> gradient, float rate);
+    void stepAdam(std::span<const float> gradient, float rate);
+
+    const Table* m_table;
+    bool m_corrected;
+    std::size_t m_first;
+    Floats m_weights;
+    Floats m_moment;
+    Floats m_squares;
+    Floats m_counts;
+    float m_power1;
+    float m_power2;
+    Floats m_sum;
+    int m_summed = 0;
+    std::shared_ptr<const Rows> m_published;
+};
+
+} // namespace shardscope::ps
