@@ -1,129 +1,208 @@
-#include "io/program_writer.h"
-#include "ps/shard_files.h"
-#include "tests/support/test.h"
-#include "workspace/ps_run.h"
-
-#include <algorithm>
+#include "ps/dense_store.h"
+#include "tests/ps/small_jobs.h"
 
 namespace shardscope {
-namespace {
 
+using test::findingText;
+using test::lossesOf;
 using test::must;
-using Names = std::vector<std::pair<std::string, std::string>>;
-
-Op& addOp(Program& program, const std::string& type, const Names& inputs, const Names& outputs,
-          OpRole role = OpRole::Forward) {
-    Op op{.type = type, .role = role};
-    for (const Names* side : {&inputs, &outputs}) {
-        for (const auto& [slot, name] : *side) {
-            const VarId id = program.find(name);
-            (side == &inputs ? op.inputs : op.outputs)
-                .push_back({slot, {id != kNoVar ? id : program.add({.name = name, .dtype = DType::Float32})}});
-        }
-    }
-    return program.blocks[0].ops.emplace_back(std::move(op));
-}
-
-void addFill(Program& program, const std::string& name, const Shape& shape, double value, OpRole role) {
-    Attributes& attributes = addOp(program, "fill_constant", {}, {{"Out", name}}, role).attributes;
-    attributes.set("shape", shape);
-    attributes.set("dtype", std::int64_t{5});
-    attributes.set("value", value);
-}
-
-/// loss = mean(emb[ids] + bias), under SGD at the rate 0.5. A sample's gradient is 0.5 in each of its two columns.
-class Folder : public test::Scratch {
-public:
-    Folder() {
-        Program main, startup;
-        for (const auto& [name, shape, value] : {std::tuple{"learning_rate_0", Shape{1}, 0.5},
-                                                 {"emb", Shape{100'000'000'000, 2}, 0.0},
-                                                 {"bias", Shape{2}, 1.0}}) {
-            for (Program* program : {&main, &startup})
-                program->add({.name = name, .dtype = DType::Float32, .shape = shape, .persistable = true});
-            addFill(startup, name, shape, value, OpRole::Forward);
-        }
-        main.add({.name = "ids", .dtype = DType::Int64, .shape = Shape{-1, 1}});
-        Op& lookup = addOp(main, "lookup_table", {{"Ids", "ids"}, {"W", "emb"}}, {{"Out", "rows"}});
-        lookup.attributes.set("remote_prefetch", true);
-        lookup.attributes.set("is_sparse", true);
-        addOp(main, "elementwise_add", {{"X", "rows"}, {"Y", "bias"}}, {{"Out", "sum"}});
-        addOp(main, "mean", {{"X", "sum"}}, {{"Out", "loss"}});
-        const OpRole back = OpRole::Backward;
-        addFill(main, "loss@GRAD", {1}, 1, back);
-        addOp(main, "mean_grad", {{"X", "sum"}, {"Out@GRAD", "loss@GRAD"}}, {{"X@GRAD", "sum@GRAD"}}, back);
-        addOp(main, "elementwise_add_grad", {{"X", "rows"}, {"Y", "bias"}, {"Out@GRAD", "sum@GRAD"}},
-              {{"X@GRAD", "rows@GRAD"}, {"Y@GRAD", "bias@GRAD"}}, back);
-        addOp(main, "lookup_table_grad", {{"W", "emb"}, {"Ids", "ids"}, {"Out@GRAD", "rows@GRAD"}},
-              {{"W@GRAD", "emb@GRAD"}}, back);
-        for (const std::string name : {"bias", "emb"})
-            addOp(main, "sgd", {{"Param", name}, {"Grad", name + "@GRAD"}, {"LearningRate", "learning_rate_0"}},
-                  {{"ParamOut", name}}, OpRole::Optimize)
-                .attributes.set("op_role_var", std::vector<std::string>{name, name + "@GRAD"});
-        write("main", must(encodeProgramDesc(main)));
-        write("startup", must(encodeProgramDesc(startup)));
-        write("a", "1 3\r\n\r\n1 18446744073709551612\r\n");
-        write("b", "1 3\n1 3\n");
-    }
-
-    Result<WorkspacePtr> run(const std::string& ps, int steps = 2, const std::string& files = "a") const {
-        Progress progress;
-        const std::string text = fmt::format(
-            "program: main\nstartup: startup\nsteps: {}\nfetch: [loss]\n"
-            "data: {{files: [{}], slots: [ids], batch_size: 2}}\n"
-            "ps: {{{}, strategy: {{a_sync: true, fleet_desc_configs: {{use_cvm: false, emb: {{sparse_shard_num: 4,\n"
-            "  sparse_embedx_dim: 1, sparse_embedx_threshold: 0, sparse_optimizer: naive, sparse_learning_rate: 1,\n"
-            "  sparse_initial_range: 0}}}}}}}}",
-            steps, files, ps);
-        return openWorkspace({write("s.yaml", text)}, {}, progress);
-    }
-};
-
-ps::Floats rowOf(const ps::PsRun& run, ps::Key key) {
-    const std::span<const float> row = run.tables[0].byServer[1]->find(key);
-    return {row.begin(), row.end()};
-}
-
-} // namespace
+using test::PsFolder;
+using test::rowOf;
 
 class PsRunTest : public QObject {
     Q_OBJECT
 
+    static std::vector<int> batchesOf(const WorkspacePtr& workspace, ps::Command command) {
+        std::vector<int> batches;
+        for (const ps::Exchange& message : workspace->ps->messages)
+            if (message.command == command && message.server == 0 && message.worker == 0)
+                batches.push_back(message.batches);
+        return batches;
+    }
+
+    /// loss = mean(tanh(x w)), on three steps of eight seeded samples.
+    static void writeDenseJob(const PsFolder& folder) {
+        test::PsPrograms job;
+        job.parameter("learning_rate_0", {1}, 0.5);
+        job.parameter("w", {5, 3}, 0.1);
+        job.main.add({.name = "x", .dtype = DType::Float32, .shape = Shape{-1, 5}});
+        job.add("matmul_v2", {{"X", "x"}, {"Y", "w"}}, {{"Out", "h"}});
+        job.add("tanh", {{"X", "h"}}, {{"Out", "y"}});
+        job.meanLoss("y");
+        job.add("tanh_grad", {{"Out", "y"}, {"Out@GRAD", "y@GRAD"}}, {{"X@GRAD", "h@GRAD"}}, OpRole::Backward);
+        job.add("matmul_v2_grad", {{"X", "x"}, {"Y", "w"}, {"Out@GRAD", "h@GRAD"}}, {{"Y@GRAD", "w@GRAD"}},
+                OpRole::Backward);
+        job.sgd("w");
+        job.writeTo(folder);
+        ps::Floats samples;
+        while (samples.size() < std::size_t{3} * 8 * 5)
+            samples.push_back(static_cast<float>(RandomKey(1).normal(samples.size())));
+        folder.write("x.npz", must(encodeNpz({{"x", Tensor::of(DType::Float32, {3, 8, 5}, samples)}})));
+    }
+
 private Q_SLOTS:
     void trainsRowsOnTheirServers() {
-        const WorkspacePtr workspace = must(Folder().run("servers: 2, flush_every: 1"));
-        const ps::PsRun& run = *psRunOf(*workspace);
-        QCOMPARE(run.fetched.at("loss")[0].at(0), 1.0);
-        QCOMPARE(run.fetched.at("loss")[1].at(0), 0.5);
-        QCOMPARE(run.parameters.at("bias").at(1), 0.5);
+        const WorkspacePtr workspace = must(PsFolder().run("servers: 2, flush_every: 1"));
+        QCOMPARE(lossesOf(workspace), (std::vector{1.0, 0.5}));
+        QCOMPARE(workspace->run->parameters.at("bias").at(1), 0.5);
         // The second column learns only from the second push on.
-        QCOMPARE(rowOf(run, 3), (ps::Floats{0, 0, 0.2F, 2, 0, -1, -0.5}));
-        QVERIFY(!run.tables[0].byServer[0]->find(18446744073709551612ULL).empty());
-        const auto pull = std::ranges::find(run.recording->flows, "pull_sparse",
-                                            [&](const Flow& flow) { return run.recording->sites[flow.site].name; });
-        QCOMPARE(run.report->messages[pull->detail].request.payload, 13);
+        QCOMPARE(rowOf(workspace, 3), (ps::Floats{0, 0, 0.2F, 2, 0, -1, -0.5}));
+        QCOMPARE(psRunOf(*workspace)->tables[0].byServer[0]->keys(), std::vector<ps::Key>{18446744073709551612ULL});
+        VERIFY_CONTAINS(findingText(workspace, "table_exceeds_memory"), "declared with 100,000,000,000 rows");
     }
 
     void sumsThePushesOfAllTrainers() {
-        const WorkspacePtr workspace = must(Folder().run("trainers: 2, servers: 3, flush_every: 2", 2, "a, b"));
-        const ps::PsRun& run = *psRunOf(*workspace);
-        QCOMPARE(run.byTrainer[1].at("loss")[1].at(0), 1.0);
-        QCOMPARE(run.parameters.at("bias").at(0), 0.0);
-        QCOMPARE(rowOf(run, 3), (ps::Floats{0, 0, 0.6F, 6, 0, -3, -2}));
+        const WorkspacePtr workspace = must(PsFolder().run("trainers: 2, servers: 3, flush_every: 2", 2, "a, b"));
+        QCOMPARE(lossesOf(workspace, 1)[1], 1.0);
+        QCOMPARE(workspace->run->parameters.at("bias").at(0), 0.0);
+        QCOMPARE(rowOf(workspace, 3), (ps::Floats{0, 0, 0.6F, 6, 0, -3, -2}));
     }
 
-    void loadsItsSaveOnOtherServers() {
-        const Folder folder;
-        const WorkspacePtr saved =
-            must(folder.run("servers: 2, flush_every: 1, actions: [{after: 1, do: save, path: c}]"));
-        QCOMPARE(saved->run->files.size(), 6U);
-        for (const auto& [name, bytes] : saved->run->files)
-            folder.write(name, bytes);
-        const std::string load = "servers: 3, actions: [{after: 0, do: load, path: c}]";
-        QCOMPARE(must(folder.run(load))->run->fetched.at("loss")[0].at(0), 0.5);
-        folder.write("c/000/part-001-00003.gz", "3 0 0");
-        VERIFY_CONTAINS(test::errorOf(folder.run(load)),
-                        "00003.gz:1: a row of 'emb' has 6 or 7 values, but this has 2");
+    void slowTrainerSendsSevenSparseOrThirteenDensePushes() {
+        PsFolder folder;
+        folder.more = "faults: [{slow: trainer 0, factor: 1000}]";
+        const WorkspacePtr workspace = must(folder.run("servers: 1", 16));
+        QCOMPARE(batchesOf(workspace, ps::Command::PushSparse), (std::vector{7, 7, 2}));
+        QCOMPARE(batchesOf(workspace, ps::Command::PushDense), (std::vector{13, 3}));
+        folder.options.corrected = true;
+        QCOMPARE(batchesOf(must(folder.run("servers: 1", 16)), ps::Command::PushSparse), (std::vector{12, 4}));
+    }
+
+    void fastTrainerWaitsForItsQueue() {
+        const WorkspacePtr workspace = must(PsFolder().run("servers: 1", 20));
+        QCOMPARE(batchesOf(workspace, ps::Command::PushSparse), (std::vector{14, 6}));
+        const std::vector<Phase>& steps = workspace->recording->processes[0].steps;
+        QVERIFY(steps[14].start < 5'000'000 && steps[15].start >= 10'000'000);
+    }
+
+    void timingChangesStalenessAndLoss() {
+        PsFolder folder;
+        const std::string ps = "trainers: 2, environment: {FLAGS_pserver_push_sparse_merge_limit: 2, "
+                               "FLAGS_pserver_async_push_sparse_interval_ms: 0}";
+        const auto worstStaleness = [](const WorkspacePtr& workspace) {
+            return std::ranges::max(workspace->ps->messages, {}, &ps::Exchange::staleness).staleness;
+        };
+        const WorkspacePtr even = must(folder.run(ps, 12, "a, b"));
+        QCOMPARE(lossesOf(must(folder.run(ps, 12, "a, b")), 1), lossesOf(even, 1));
+        folder.more = "faults: [{slow: trainer 1, factor: 40}]";
+        const WorkspacePtr uneven = must(folder.run(ps, 12, "a, b"));
+        QVERIFY(worstStaleness(uneven) > worstStaleness(even));
+        QVERIFY(lossesOf(uneven, 1) != lossesOf(even, 1));
+    }
+
+    void syncOnFourTrainersEqualsOneDevice() {
+        const PsFolder folder;
+        writeDenseJob(folder);
+        const WorkspacePtr alone = must(folder.open("feeds: x.npz\nsteps: 3"));
+        const WorkspacePtr served = must(folder.open("feeds: x.npz\nps: {mode: sync, trainers: 4, servers: 3}"));
+        const Tensor &ours = served->run->parameters.at("w"), &theirs = alone->run->parameters.at("w");
+        for (std::int64_t i = 0; i < theirs.count(); ++i)
+            QVERIFY(std::abs(ours.at(i) - theirs.at(i)) < 1e-6 && std::abs(ours.at(i) - 0.1) > 1e-3);
+        QCOMPARE(served->matchesOneDevice, std::optional(true));
+        VERIFY_CONTAINS(findingText(served, "sync_mode_crashes"), "crashes");
+    }
+
+    void syncSumsThreadsAndAveragesTrainers() {
+        const PsFolder folder;
+        const auto biasAfterOneStep = [&](const char* mode) {
+            const std::string ps = fmt::format("mode: {}, trainers: 2, environment: {{CPU_NUM: 3}}", mode);
+            return must(folder.run(ps, 1, "a, b"))->run->parameters.at("bias").at(0);
+        };
+        QCOMPARE(biasAfterOneStep("sync"), 1 - 3 * 0.25);
+        QCOMPARE(biasAfterOneStep("half_async"), 1 - 6 * 0.25);
+    }
+
+    void threadsShareTheData() {
+        const PsFolder folder;
+        folder.write("c", "1 1\n1 2\n1 3\n1 4\n1 5\n1 6\n1 7\n1 8\n1 9\n1 10\n");
+        const WorkspacePtr workspace = must(folder.run("mode: half_async, environment: {CPU_NUM: 2}", 0, "c"));
+        QCOMPARE(workspace->job->steps, 3);
+        QCOMPARE(batchesOf(workspace, ps::Command::PushDense), (std::vector{2, 2, 1}));
+        QCOMPARE(workspace->ps->loss[0].points.size(), 5U);
+        QCOMPARE(workspace->recording->processes[0].lanes.size(), 3U);
+    }
+
+    void unevenDataHangsASyncJob() {
+        PsFolder folder;
+        folder.write("c", "1 1\n1 2\n1 3\n1 4\n");
+        const WorkspacePtr hung = must(folder.run("mode: sync, trainers: 2", 0, "a, c"));
+        QCOMPARE(hung->run->outcome, Outcome::Hang);
+        QCOMPARE(hung->culprits, std::vector<Rank>{0});
+        VERIFY_CONTAINS(findingText(hung, "barrier_never_reached"), "in step 2 that trainer 0 will never reach");
+        folder.options.corrected = true;
+        QCOMPARE(must(folder.run("mode: sync, trainers: 2", 0, "a, c"))->run->parameters.at("bias").at(0), 0.5);
+    }
+
+    void programsShareATable() {
+        const PsFolder folder;
+        test::embeddingJob(100'000'000'000, 2, "other").writeTo(folder, "second.");
+        const WorkspacePtr workspace =
+            must(folder.run("flush_every: 1, other_programs: [{program: second.main, startup: second.startup}]", 1));
+        QCOMPARE(rowOf(workspace, 3), (ps::Floats{0, 0, 0.2F, 2, 0, -1, 0}));
+        QCOMPARE(workspace->run->parameters.at("other").at(0), 0.75);
+        QCOMPARE(workspace->run->parameters.at("bias").at(0), 0.75);
+    }
+
+    void geoSendsItsDriftAgainUnlessCorrected() {
+        PsFolder folder(test::embeddingJob(8));
+        folder.strategy = "a_sync_configs: {k_steps: 2}";
+        const WorkspacePtr paddle = must(folder.run("mode: geo, trainers: 2", 1, "b, b"));
+        QCOMPARE(rowOf(paddle, 3), (ps::Floats{-0.25, -0.25}));
+        QVERIFY(paddle->run->parameters.at("bias").at(0) <= 0.5);
+        QVERIFY(std::abs(paddle->ps->drift.front().points.front().value - std::sqrt(0.125)) < 1e-6);
+        VERIFY_CONTAINS(findingText(paddle, "geo_drift_sent_again"), "sends 1/2 of its drift");
+        folder.options.corrected = true;
+        QCOMPARE(must(folder.run("mode: geo, trainers: 2", 1, "b, b"))->run->parameters.at("bias").at(0), 0.75);
+    }
+
+    void schedulerReachesTheServersOnlyAsDesigned() {
+        PsFolder folder;
+        const std::string ps =
+            "flush_every: 1, lr_scheduler: {class: ExponentialDecay, learning_rate: 0.5, gamma: 0.5}";
+        QCOMPARE(must(folder.run(ps, 3))->run->parameters.at("bias").at(0), 0.25);
+        folder.options.corrected = true;
+        const WorkspacePtr designed = must(folder.run(ps, 3));
+        QCOMPARE(designed->run->parameters.at("bias").at(0), 1 - 0.25 * 1.75);
+        QCOMPARE(designed->ps->plan->tables[2].kind, ps::TableKind::Tensor);
+        QCOMPARE(findingText(designed, "scheduler_ignored"), "");
+    }
+
+    void entriesCountOnlyAsDesigned() {
+        PsFolder folder(test::embeddingJob(100, 2, "bias", "count_filter_entry:4"));
+        QCOMPARE(rowOf(must(folder.run("flush_every: 1", 1, "b")), 3).size(), 7U);
+        folder.options.corrected = true;
+        QVERIFY(rowOf(must(folder.run("flush_every: 1", 1, "b")), 3).empty());
+        QCOMPARE(rowOf(must(folder.run("flush_every: 1", 2, "b")), 3).at(3), 2.0F);
+    }
+
+    void plainExecutorKeepsItsFirstWeights() {
+        const WorkspacePtr workspace = must(PsFolder().run("executor: run", 40));
+        QCOMPARE(workspace->recording->values->peek(0, "bias", workspace->recording->processes[0].steps.back().start)
+                     ->value.tensor()
+                     .at(0),
+                 1.0);
+        VERIFY_CONTAINS(findingText(workspace, "dense_never_pulled"), "Executor.run");
+    }
+
+    void stoppedOrDeadServersAreNamed() {
+        PsFolder folder;
+        const WorkspacePtr stopped = must(folder.run("trainers: 2, actions: [{after: 1, do: stop_server}]", 9, "a, b"));
+        QCOMPARE(stopped->run->outcome, Outcome::Failed);
+        VERIFY_CONTAINS(findingText(stopped, "server_stopped"), "Trainer 1 sends pull_sparse to server 0");
+        folder.more = "faults: [{kill: server 1, step: 2}]";
+        VERIFY_CONTAINS(findingText(must(folder.run("servers: 2", 4)), "request_unanswered"), "server 1 never answers");
+    }
+
+    void serverRestartsFromItsLastSave() {
+        PsFolder folder;
+        folder.more = "faults: [{restart: server 1, step: 4}]";
+        const WorkspacePtr workspace =
+            must(folder.run("servers: 2, flush_every: 1, actions: [{after: 1, do: save, path: c}]", 4));
+        QCOMPARE(workspace->run->outcome, Outcome::Finished);
+        QCOMPARE(rowOf(workspace, 3).at(3), 2.0F);
+        QCOMPARE(rowOf(workspace, 18446744073709551612ULL).at(3), 4.0F);
+        QCOMPARE(ps::lifeOf(*workspace->ps, 0, 3).back().after, rowOf(workspace, 3));
+        VERIFY_CONTAINS(findingText(workspace, "server_restarted"), "restarts from 'c'");
     }
 
     void adaGradDividesByTheShow() {
@@ -133,21 +212,30 @@ private Q_SLOTS:
         QCOMPARE(part, (ps::Floats{-1, -2.5F, 29}));
     }
 
-    void d2SumSavesItsMomentNegated() {
+    void correctedAdamFirstMovesByItsRate() {
         const ps::Table table{.kind = ps::TableKind::Dense,
-                              .height = 1,
-                              .optimizer = {"adam_d2sum", {{"LearningRate", false, "fill_constant&0.5"}}}};
-        ps::DenseStore store(table, 0, 1);
-        store.push(ps::Floats{2});
-        QCOMPARE(ps::saveDense(store, 0, "c").text, "-0.5 0 1 4 -2\n");
+                              .height = 20,
+                              .optimizer = {"adam",
+                                            {{"Beta1Pow", false, "fill_constant&0.5"},
+                                             {"Beta2Pow", false, "fill_constant&0.999"},
+                                             {"LearningRate", false, "fill_constant&0.25"}},
+                                            {{"beta1", 0.5}}}};
+        ps::DenseStore store(table, 0, 1, true);
+        store.push(ps::Floats(20, 3));
+        for (const float weight : store.weights()->values)
+            QVERIFY(std::abs(weight + 0.25) < 1e-5);
     }
 
     void refusesInPlainWords() {
-        const Folder folder;
+        PsFolder folder;
         VERIFY_CONTAINS(test::errorOf(folder.run("trainers: 2")), "trainer 1 gets no sample");
         VERIFY_CONTAINS(test::errorOf(folder.run("actions: [{after: 3, do: shrink}]")), "comes after step 3");
+        VERIFY_CONTAINS(test::errorOf(folder.run("actions: [{do: set_date, date: 20230229}]")), "a date such as");
+        VERIFY_CONTAINS(test::errorOf(folder.run("actions: [{do: save, path: ../x}]")), "inside the output folder");
         folder.write("a", "1 3\n1 x\n");
         VERIFY_CONTAINS(test::errorOf(folder.run("servers: 1")), "a:2: slot 'ids': 'x' is not an id");
+        folder.strategy = "a_sync_configs: {k_steps: 2}";
+        VERIFY_CONTAINS(test::errorOf(folder.run("mode: geo", 1, "b")), "every trainer holds all of 'emb'");
     }
 };
 
