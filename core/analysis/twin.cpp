@@ -1,8 +1,8 @@
 #include "analysis/twin.h"
 
+#include "analysis/gradient_check.h"
 #include "base/units.h"
 #include "ops/evaluate.h"
-#include "sim/run_findings.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,26 +10,6 @@
 
 namespace shardscope {
 namespace {
-
-double largestMagnitude(const Tensor& tensor) {
-    double largest = 0;
-    if (tensor.known() && isFloating(tensor.dtype()))
-        tensor.visit([&](const auto& elements) {
-            for (const auto element : elements)
-                if (std::isfinite(static_cast<double>(element)))
-                    largest = std::max(largest, std::abs(static_cast<double>(element)));
-        });
-    return largest;
-}
-
-/// The relative error that honest rounding reaches in one step, by the coarsest type in the program. The 16-bit types
-/// get fewer units in the last place, since kernels sum them in float32.
-double roundingOf(const Program& program) {
-    double rounding = 0;
-    for (const Variable& variable : program.variables())
-        rounding = std::max(rounding, epsilonOf(variable.dtype) * (sizeOf(variable.dtype) == 2 ? 8 : 1024));
-    return rounding > 0 ? rounding : epsilonOf(DType::Float32) * 1024;
-}
 
 struct Difference {
     std::string variable;
@@ -81,19 +61,16 @@ public:
             for (const Op& op : block.ops)
                 for (const VarId input : op.allInputs())
                     isRead[input] = true;
-        std::set<VarId> seen;
+        for (const ProgramPtr& program : m_ours.programs)
+            m_rounding = std::max(m_rounding, roundingOf(*program));
         for (const Op& op : m_program.blocks.front().ops) {
-            for (const VarId output : op.allOutputs()) {
-                const Variable& variable = m_program.variable(output);
-                const bool placed = job.layouts.contains(variable.name) || job.layouts.empty();
-                if (op.role != OpRole::Forward || variable.persistable || job.pipeline || !placed ||
-                    !seen.insert(output).second)
-                    continue;
-                m_forward.push_back(variable.name);
-                if (!isRead[output] && job.fetch.empty() && op.allOutputs().size() == 1 &&
-                    variable.kind == VarKind::Dense)
-                    m_outputs.push_back(variable.name);
-            }
+            if (op.role != OpRole::Forward || op.allOutputs().size() != 1 || !job.fetch.empty() || job.pipeline)
+                continue;
+            const VarId output = op.allOutputs().front();
+            const Variable& variable = m_program.variable(output);
+            if (!isRead[output] && !variable.persistable && variable.kind == VarKind::Dense &&
+                (job.layouts.contains(variable.name) || job.layouts.empty()))
+                m_outputs.push_back(variable.name);
         }
         for (const Block& block : m_program.blocks)
             for (const Op& op : block.ops)
@@ -104,35 +81,64 @@ public:
     /// Whether there were results, and all of them were known on both sides.
     bool comparedAll() const { return m_compared > 0 && !m_metUnknown; }
 
-    /// Nothing if all the step's results agree.
-    std::optional<Difference> compareStep(int step) {
-        std::optional<Difference> result;
+    /// Nothing if all the step's results and gradients agree.
+    std::optional<Divergence> compareStep(int step) {
+        std::vector<Difference> differences;
+        const auto note = [&](std::optional<Difference> difference) {
+            if (difference)
+                differences.push_back(std::move(*difference));
+        };
         for (const std::string& name : m_outputs)
-            result = result ? result : compareVariable(name, step);
+            note(compareVariable(name, step));
         for (const std::string& name : m_job.fetch)
-            result = result ? result : compareFetch(name, step);
+            note(compareFetch(name, step));
+        const bool forwardIsRight = differences.empty();
+        const GradientCheck gradients =
+            forwardIsRight ? checkGradients(m_job, m_ours, m_theirs, step, m_rounding * (step + 1)) : GradientCheck();
         noteNoise(step);
-        for (const auto& [name, value] : m_twin.parameters)
-            result = result ? result : compareVariable(name, step);
-        for (const std::string& name : result ? m_forward : std::vector<std::string>())
-            if (auto earlier = compareVariable(name, step))
-                return earlier;
-        return result;
-    }
+        if (forwardIsRight && gradients.wrong.empty())
+            for (const auto& [name, value] : m_twin.parameters)
+                note(compareVariable(name, step));
 
-    Place placeOf(const Difference& difference) const {
-        for (Rank rank = difference.rank.value_or(0); rank < std::ssize(m_job.ranks); ++rank) {
-            const auto version = versionAfter(m_ours, rank, difference.variable, difference.step);
-            if (!version || !version->writer)
-                continue;
-            Place place = shardscope::placeOf(m_ours, rank, *version->writer, version->written);
-            place.variable = difference.variable;
-            return place;
+        std::vector<WrongResult> wrong = gradients.wrong;
+        for (const Difference& difference : differences)
+            addResults(difference, wrong);
+        if (wrong.empty())
+            return std::nullopt;
+        Divergence divergence = traceFirstWrongValue(m_job, m_run, m_twin, wrong);
+        if (differences.empty()) {
+            divergence.symptom = gradients.symptom;
+            divergence.factor = gradients.factor;
+        } else if (const Difference& first = differences.front(); first.variable != divergence.value.variable) {
+            divergence.symptom = fmt::format("As a result '{}' is wrong in step {}{}: {}.", first.variable, step + 1,
+                                             first.rank ? fmt::format(" on rank {}", *first.rank) : "", first.detail);
         }
-        return {.rank = difference.rank, .step = difference.step, .variable = difference.variable};
+        return divergence;
     }
 
 private:
+    /// The versions behind a difference: on its rank, or on all if it is of the whole; and in each micro-batch.
+    void addResults(const Difference& difference, std::vector<WrongResult>& results) const {
+        const auto lastOf = [&](const Recording& recording, ProcessId process) {
+            const auto version = versionAfter(recording, process, difference.variable, difference.step);
+            return version ? heldAt(recording, process, difference.variable, version->written) : std::nullopt;
+        };
+        const Held twin = lastOf(m_theirs, 0).value_or(Held{.process = 0, .variable = difference.variable});
+        for (ProcessId process = 0; process < std::ssize(m_ours.processes); ++process) {
+            const Process& record = m_ours.processes[process];
+            std::optional<Held> value =
+                difference.rank.value_or(process) == process ? lastOf(m_ours, process) : std::nullopt;
+            for (std::set<int> batches; value && value->tensor.known();) {
+                const int batch = microBatchAt(record, value->written);
+                if (batches.insert(batch).second)
+                    results.push_back({*value, twin, difference.step});
+                value = batch < 0 ? std::nullopt : heldAt(m_ours, process, difference.variable, value->written - 1);
+                if (value && stepAt(record, value->written) != difference.step)
+                    break;
+            }
+        }
+    }
+
     /// Step -1 gives the version that the first step starts from.
     static std::optional<ValueVersion> versionAfter(const Recording& recording, ProcessId process,
                                                     const std::string& name, int step) {
@@ -257,8 +263,6 @@ private:
     const Recording& m_theirs;
     const Program& m_program;
     double m_rounding;
-    /// In the twin's order.
-    std::vector<std::string> m_forward;
     std::vector<std::string> m_outputs;
     /// By parameter.
     std::map<std::string, std::string> m_adamMoments;
@@ -279,18 +283,10 @@ TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin) 
     }
     Comparer comparer(job, run, twin);
     for (int step = 0; step < job.steps; ++step) {
-        const std::optional<Difference> difference = comparer.compareStep(step);
-        if (!difference)
-            continue;
-        return {false,
-                {{.severity = Severity::Error,
-                  .code = "differs_from_one_device",
-                  .message = fmt::format(
-                      "'{}' differs from one device in step {}{}: {}.", difference->variable, step + 1,
-                      difference->rank ? fmt::format(" on rank {}", *difference->rank) : "", difference->detail),
-                  .evidence = {"It is the first forward value or parameter that is off by more than rounding."},
-                  .fix = "Look at what the ranks reduce, scale or leave partial just before this value.",
-                  .place = comparer.placeOf(*difference)}}};
+        if (std::optional<Divergence> divergence = comparer.compareStep(step))
+            return {false,
+                    {findingOf(*run.recording, *divergence)},
+                    std::make_shared<const Divergence>(std::move(*divergence))};
     }
     if (comparer.comparedAll())
         return {true, {}};

@@ -4,17 +4,20 @@
 
 namespace shardscope {
 
+struct Divergence;
+
 struct TwinComparison {
     /// Nothing if no result differs but some is unknown: unknown never counts as equal.
     std::optional<bool> matches;
     std::vector<Finding> findings;
+    /// Null unless they differ.
+    std::shared_ptr<const Divergence> divergence;
 };
 
 /// Compares a finished run with the same job on one device.
 ///
-/// The verdict rests on the job's results: its fetches and parameters after each step, or, if it fetches nothing, the
-/// outputs that no op reads. Where one differs, the finding names the first forward value or parameter that does.
-/// Gradients are left out, since under a mean loss an activation's is rightly n times the twin's on each of n ranks.
+/// The verdict rests on the job's results: its fetches, gradients and parameters in each step, or, if it fetches
+/// nothing, the outputs that no op reads. Where one differs, the finding names the first wrong value on the way to it.
 TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin);
 
 } // namespace shardscope
