@@ -1,6 +1,7 @@
 #include "app/command.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "debug/expression.h"
 #include "ui/scene/export.h"
 #include "workspace/checkpoint_report.h"
 
@@ -77,7 +78,7 @@ public:
                 {"--at", "Put the cursor at a time, such as 1.84ms, or at 'start' or 'end'", &m_at},
                 {"--step", "Put the cursor at the end of this training step, counted from 1", &m_step},
                 {"--rank", "Select this rank", &m_rank},
-                {"--select", "Select this variable", &m_variable},
+                {"--select", "Select this variable, or one element, as in h[1,2]", &m_variable},
                 {"--width", "The width of a view that fills what it is given", &m_width},
                 {"--scale", "A PNG's pixels to the unit; 1 by default", &m_scale},
                 {"--unfold", "Open every folded group", &m_unfold},
@@ -137,7 +138,8 @@ private:
 
     Result<ViewState> stateOf(const WorkspacePtr& workspace) const {
         ViewState state{.workspace = workspace, .selection = {.variable = m_variable}};
-        if (!m_variable.empty())
+        const bool namesElement = m_variable.ends_with(']') && workspace->recording;
+        if (!m_variable.empty() && !namesElement)
             SS_TRY(checkVariable(*workspace, m_variable));
         const Recording* recording = workspace->recording.get();
         if (recording == nullptr) {
@@ -157,6 +159,12 @@ private:
             state.cursor = SS_TRY(endOfStep(*m_step, *recording));
         else
             state.cursor = m_at.empty() ? openingMoment(*workspace) : SS_TRY(parseMoment(m_at, *recording));
+        // A history is asked of a number that is there, and at the opening moment few are.
+        if (m_view == "history" && m_at.empty() && !m_step)
+            state.cursor = recording->end;
+        if (namesElement)
+            state.selection =
+                SS_TRY(selectElement(*workspace, m_variable, state.selection.process.value_or(0), state.cursor));
         state.previousCursor = state.cursor;
         return state;
     }

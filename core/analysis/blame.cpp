@@ -274,6 +274,15 @@ std::optional<Divergence> Blame::forSkippedOp(const Held& value, const TwinValue
                                            skipped->making.op->shortType(), shown.variable, divergence.op);
             divergence.fix = fmt::format("Look for a {} that is missing, or whose result is not used.",
                                          skipped->making.op->shortType());
+            if (const Program& program = *skipped->making.program;
+                operand->held.variable == wanted.held.variable &&
+                program.variable(program.find(wanted.held.variable)).persistable) {
+                divergence.pattern = Divergence::Pattern::StaleCopy;
+                divergence.cause =
+                    fmt::format("It reads a stale copy: '{}' as it was before one device's {} changes it.",
+                                wanted.held.variable, skipped->making.op->shortType());
+                divergence.fix = "Make the copy after the value changes, in every step.";
+            }
             return divergence;
         }
     }

@@ -382,7 +382,11 @@ std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue
     if (!value.tensor.known() || !twin.held.tensor.known())
         return best;
     for (const std::vector<Held>& terms : termSetsOf(value)) {
-        for (const Region& block : blocksOf(value.tensor.shape(), twin.held.tensor.shape())) {
+        const std::vector<Region> blocks = blocksOf(value.tensor.shape(), twin.held.tensor.shape());
+        // Where a peer has the value by itself, they are replicas and not terms.
+        if (terms.size() > 1 && !twin.flat && fit({terms.back()}, twin, blocks))
+            continue;
+        for (const Region& block : blocks) {
             Relation relation{&twin, block, 1, terms};
             const std::vector<double> ours = relation.sum().toDoubles(), theirs = relation.expected().toDoubles();
             // The angle between the two, since a gradient may rightly be a multiple of the twin's.

@@ -284,6 +284,19 @@ Making operandsOf(const Recording& recording, const Span& span) {
 }
 
 Making makingOf(const Recording& recording, const Held& held) {
+    // Where threads take turns under the same names, a value is put on record again each time its turn comes.
+    constexpr int kVersionsTried = 64;
+    std::optional<Held> first;
+    auto earlier = held.writer || !held.tensor.known()
+                       ? std::nullopt
+                       : heldAt(recording, held.process, held.variable, held.written - 1);
+    for (int tries = 0; earlier && !(first && first->writer) && tries < kVersionsTried; ++tries) {
+        first = earlier->tensor.identity() == held.tensor.identity() ? earlier : first;
+        earlier = heldAt(recording, held.process, held.variable, earlier->written - 1);
+    }
+    if (first && first->writer)
+        return {.kind = Kind::Copy, .sources = {{std::move(*first), 0}}};
+
     const auto span = writingSpan(recording, held);
     Making making = span ? operandsOf(recording, *span) : Making();
     const bool isCall = span && span->call && making.op != nullptr && communicationOf(*making.op);

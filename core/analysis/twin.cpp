@@ -90,8 +90,14 @@ public:
         };
         for (const std::string& name : m_outputs)
             note(compareVariable(name, step));
-        for (const std::string& name : m_job.fetch)
-            note(compareFetch(name, step));
+        for (const std::string& name : m_job.fetch) {
+            const std::optional<Difference> whole = compareFetch(name, step);
+            // A fetch is read from the first of its replicas, and the others may have drifted.
+            const bool hasReplicas = !m_job.pipeline && m_job.layouts.contains(name) && m_twin.fetched.contains(name) &&
+                                     !m_job.layouts.find(name)->second.hasPartial() &&
+                                     !m_twin.parameters.contains(name);
+            note(whole || !hasReplicas ? whole : compareVariable(name, step));
+        }
         const bool forwardIsRight = differences.empty();
         const GradientCheck gradients =
             forwardIsRight ? checkGradients(m_job, m_ours, m_theirs, step, m_rounding * (step + 1)) : GradientCheck();

@@ -247,6 +247,15 @@ Result<void> keepSection(const Field& field, Scenario& scenario) {
     return {};
 }
 
+/// A file; or, for `dumps`, also a file for each process. It is kept with its paths resolved.
+Result<void> readFileSection(const Field& field, Scenario& scenario) {
+    Field resolved = field;
+    const bool isMapping = field.kind == Field::Kind::Mapping && !field.children.empty() && field.key == "dumps";
+    for (Field& file : isMapping ? std::span(resolved.children) : std::span(&resolved, 1))
+        file.scalar = SS_TRY(readPath(file, scenario)).string();
+    return keepSection(resolved, scenario);
+}
+
 Result<void> readWithServers(const Field& field, Scenario& scenario) {
     if (!scenario.keys.contains("ps"))
         return fail(field.keyPlace, "'{}' goes with 'ps'; other jobs take 'feeds'", field.key);
@@ -296,6 +305,8 @@ constexpr Key kKeys[] = {
     {"accumulate", [](const Field& f, Scenario& s) { return store(s.accumulate, f.count(1)); }},
     {"zero", [](const Field& f, Scenario& s) { return store(s.zero, f.count(0, 3)); }},
     {"planner", readPlanner},
+    {"supply", readFileSection},
+    {"dumps", readFileSection},
     {"faults", readFaultSection},
     {"ordering", readFaultSection},
     {"ps", readWithServers},

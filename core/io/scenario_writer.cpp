@@ -276,7 +276,10 @@ private:
     }
 
     /// A line for each entry or item of a section.
-    void section(const std::string& key, const YamlField& field) {
+    void section(const std::string& key, YamlField field) {
+        if (key == "supply" || key == "dumps")
+            for (YamlField& file : field.children.empty() ? std::span(&field, 1) : std::span(field.children))
+                file.scalar = relative(file.scalar);
         line(0, key, field.children.empty() ? flow(field) : "");
         for (const YamlField& child : field.children) {
             if (field.kind == YamlField::Kind::List)

@@ -9,6 +9,7 @@
 #include "io/printed_annotations.h"
 #include "ops/control.h"
 #include "sim/value_vault.h"
+#include "workspace/given_values.h"
 #include "workspace/model_job.h"
 #include "workspace/rings.h"
 
@@ -235,6 +236,7 @@ Result<BuiltJob> buildJob(const Scenario& scenario, const OpenOptions& options, 
     if (scenario.oneDevice)
         built.twin = Job{.ranks = {SS_TRY(readRank(*scenario.oneDevice, scenario, programs))}};
 
+    SS_TRY(supplyOutputs(scenario, job));
     job.steps = options.steps.value_or(scenario.steps.value_or(defaultSteps(job)));
     const RandomKey speeds = RandomKey(job.seed).with("jitter");
     for (std::size_t rank = 0; rank < job.ranks.size(); ++rank)

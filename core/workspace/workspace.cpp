@@ -11,6 +11,7 @@
 #include "workspace/calibration.h"
 #include "workspace/checkpoint_job.h"
 #include "workspace/checkpoint_report.h"
+#include "workspace/given_values.h"
 #include "workspace/job_builder.h"
 #include "workspace/ps_run.h"
 #include "workspace/trace_workspace.h"
@@ -123,6 +124,7 @@ Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
     workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
     TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
     workspace.matchesOneDevice = comparison.matches;
+    workspace.divergence = comparison.divergence;
     append(workspace.findings, std::move(comparison.findings));
     return {};
 }
@@ -186,6 +188,7 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
     }
     if (workspace.job && workspace.job->interventions && workspace.recording)
         SS_TRY(checkFaultTargets(*workspace.job->interventions, *workspace.recording));
+    SS_TRY(checkDumps(workspace, progress));
     workspace.options = options;
     if (workspace.job)
         workspace.prediction = std::make_shared<const Prediction>(predictionOf(workspace.job->cluster));

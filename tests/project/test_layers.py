@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 CORE = [
     *("base", "tensor", "sharding", "ir", "ops", "cluster", "recording", "sim", "checkpoint"),
-    *("parallel", "models", "ps", "heter", "analysis", "graph", "io", "workspace"),
+    *("parallel", "models", "ps", "heter", "analysis", "graph", "io", "workspace", "debug"),
 ]
 UI_BASE = ["scene", "document", "widgets"]
 

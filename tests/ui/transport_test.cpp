@@ -31,7 +31,7 @@ private slots:
     void stepsByEachUnit() {
         Window window(job());
         stepTo(window, "matmul");
-        window.click("Step");
+        window.click("Step Over");
         QCOMPARE(opAtCursor(window), "all_reduce");
         VERIFY_CONTAINS(window.find<ElidedLabel>("sentence").text().toStdString(), "all_reduce");
         QVERIFY(window.find<ElidedLabel>("position").text().startsWith("step 1, "));

@@ -38,7 +38,7 @@ QVariant ValueTableModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid())
         return {};
     const Tensor& tensor = *m_value.elements();
-    const std::int64_t at = m_offset + std::int64_t{index.row()} * m_columns + index.column();
+    const std::int64_t at = elementAt(index);
     switch (role) {
     case Qt::DisplayRole:
         return qt(formatElement(tensor, at));

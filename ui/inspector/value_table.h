@@ -17,6 +17,12 @@ public:
     /// `leading` is a position in this rank's part for each axis but the last two; missing ones are 0.
     void show(const RankValue& value, const Shape& leading, const Theme& theme);
 
+    /// The process's own element in a cell.
+    std::int64_t elementAt(const QModelIndex& index) const {
+        return m_offset + std::int64_t{index.row()} * m_columns + index.column();
+    }
+    ProcessId process() const { return m_value.process; }
+
     int rowCount(const QModelIndex& parent = {}) const override { return parent.isValid() ? 0 : m_rows; }
     int columnCount(const QModelIndex& parent = {}) const override { return parent.isValid() ? 0 : m_columns; }
     QVariant data(const QModelIndex& index, int role) const override;

@@ -65,6 +65,11 @@ protected:
             m_owner.m_document.jumpTo({hit->selection});
     }
 
+    void mouseDoubleClickEvent(QMouseEvent*) override {
+        if (m_owner.m_document.selection().element)
+            Q_EMIT m_owner.m_document.panelWanted("history");
+    }
+
     bool event(QEvent* event) override {
         if (event->type() != QEvent::ToolTip)
             return QWidget::event(event);
@@ -102,6 +107,15 @@ ValuesView::ValuesView(Document& document, QWidget* parent)
     QAction* copy = addNamedAction(m_table, "Copy Cells", "copy", QKeySequence::Copy);
     copy->setShortcutContext(Qt::WidgetShortcut);
     connect(copy, &QAction::triggered, this, &ValuesView::copyCells);
+    const auto pick = [this](const QModelIndex& cell) {
+        m_document.select(
+            {.process = m_model->process(), .variable = m_values.variable, .element = m_model->elementAt(cell)});
+    };
+    connect(m_table, &QTableView::clicked, this, pick);
+    connect(m_table, &QTableView::activated, this, [this, pick](const QModelIndex& cell) {
+        pick(cell);
+        Q_EMIT m_document.panelWanted("history");
+    });
 
     m_sliceRow->setSpacing(4);
     m_sliceRow->addWidget(m_rank);

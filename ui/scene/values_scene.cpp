@@ -220,6 +220,7 @@ std::optional<Hit> ValuesScene::hitAt(QPointF point) const {
         const RankValue& value = m_values.ranks[i];
         const Tensor* tensor = value.elements();
         std::string text = fmt::format("{} {}\n", value.name, captionOf(value).toStdString());
+        std::optional<std::int64_t> element;
         if (tensor != nullptr && box.contains(point)) {
             const Grid grid = gridOf(*tensor);
             const auto along = [](qreal fraction, std::int64_t length) {
@@ -227,6 +228,7 @@ std::optional<Hit> ValuesScene::hitAt(QPointF point) const {
             };
             const std::int64_t index = along((point.y() - box.top()) / box.height(), grid.rows) * grid.columns +
                                        along((point.x() - box.left()) / box.width(), grid.columns);
+            element = index;
             Shape position = stridesOf(tensor->shape());
             for (std::size_t axis = 0; axis < position.size(); ++axis)
                 position[axis] =
@@ -235,8 +237,9 @@ std::optional<Hit> ValuesScene::hitAt(QPointF point) const {
             text += value.changedAt(index) ? ", was " + formatElement(value.before, index, true) + "\n" : "\n";
         }
         text += tensor != nullptr ? value.statistics.text() : value.absence();
-        return Hit{
-            {.process = value.process, .variable = m_values.variable}, qt(text), {point - QPointF(1, 1), QSizeF(2, 2)}};
+        return Hit{{.process = value.process, .variable = m_values.variable, .element = element},
+                   qt(text),
+                   {point - QPointF(1, 1), QSizeF(2, 2)}};
     }
     return std::nullopt;
 }

@@ -80,6 +80,15 @@ std::span<const Perspective> perspectives() {
                  return open.prediction && open.prediction->report ? Fit::Best : when(open.recording != nullptr);
              },
          .standsAlone = true},
+        {.id = "debug",
+         .title = "Debug",
+         .main = "history",
+         .left = {"breakpoints", "watches"},
+         .right = {"inspector", "findings"},
+         .fit =
+             [](const Workspace& open) {
+                 return when(open.recording && open.recording->values, open.divergence ? Fit::Best : Fit::Offered);
+             }},
         {.id = "scenario",
          .title = "Scenario",
          .main = "scenario",

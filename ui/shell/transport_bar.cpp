@@ -1,5 +1,6 @@
 #include "ui/shell/transport_bar.h"
 
+#include "analysis/divergence.h"
 #include "ui/document/cursor.h"
 #include "ui/shell/scrubber.h"
 #include "ui/widgets/controls.h"
@@ -65,7 +66,8 @@ std::optional<Span> chosenSpan(const Document& document) {
 
 TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     : QFrame(parent), m_document(document), m_menu(menu), m_scrubber(new Scrubber(document)),
-      m_position(new ElidedLabel(document, QFont::DemiBold)), m_sentence(new ElidedLabel(document)) {
+      m_position(new ElidedLabel(document, QFont::DemiBold)), m_sentence(new ElidedLabel(document)), m_search(document),
+      m_markSearch(document) {
     setObjectName("transport");
     setAccessibleName("Transport");
     setFixedHeight(42);
@@ -81,14 +83,21 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     QAction* playBack = addCommand("Play Backwards", "play-back", {Qt::ShiftModifier | Qt::Key_Space},
                                    [this] { togglePlaying(kBackwards); });
     menu.addSeparator();
-    QAction* forwards = addCommand("Step", "step", {Qt::Key_F10, Qt::Key_Period}, [this] { step(m_unit, kForwards); });
-    QAction* backwards = addCommand("Step Back", "step-back", {Qt::ShiftModifier | Qt::Key_F10, Qt::Key_Comma},
-                                    [this] { step(m_unit, kBackwards); });
-    addCommand("Step One Op", {}, {Qt::Key_F11}, [this] { step(StepUnit::Op, kForwards); });
-    addCommand("Step One Op Back", {}, {Qt::ShiftModifier | Qt::Key_F11}, [this] { step(StepUnit::Op, kBackwards); });
+    const auto step = [this](Direction direction) {
+        pause();
+        m_document.setCursor(stopAfter(m_document.cursor(), direction, false));
+    };
+    QAction* forwards = addCommand("Step Over", "step", {Qt::Key_F10, Qt::Key_Period}, [step] { step(kForwards); });
+    QAction* backwards = addCommand("Step Back Over", "step-back", {Qt::ShiftModifier | Qt::Key_F10, Qt::Key_Comma},
+                                    [step] { step(kBackwards); });
+    addCommand("Step Into", {}, {Qt::Key_F11}, [this] { stride(Stride::Into, kForwards); });
+    addCommand("Step Back Into", {}, {Qt::ShiftModifier | Qt::Key_F11}, [this] { stride(Stride::Into, kBackwards); });
+    addCommand("Step Out", {}, {Qt::ControlModifier | Qt::Key_F11}, [this] { stride(Stride::Out, kForwards); });
+    addCommand("Step Back Out", {}, {Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_F11},
+               [this] { stride(Stride::Out, kBackwards); });
     menu.addSeparator();
-    addCommand("Run", {}, {Qt::Key_F5}, [this, jump] { jump(nextBreak(kForwards)); });
-    addCommand("Run Backwards", {}, {Qt::ShiftModifier | Qt::Key_F5}, [this, jump] { jump(nextBreak(kBackwards)); });
+    addCommand("Run", {}, {Qt::Key_F5}, [this] { runToBreak(kForwards); });
+    addCommand("Run Backwards", {}, {Qt::ShiftModifier | Qt::Key_F5}, [this] { runToBreak(kBackwards); });
     addCommand("Run to Selection", {}, {Qt::ControlModifier | Qt::Key_F10}, [this] { runToSelection(kForwards); });
     addCommand("Run Back to Selection", {}, {Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_F10},
                [this] { runToSelection(kBackwards); });
@@ -97,14 +106,22 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
         addCommand("Go to the End", "to-end", {Qt::ControlModifier | Qt::Key_End}, [jump] { jump(kNever); });
     menu.addSeparator();
     addCommand("Toggle Breakpoint", {}, {Qt::Key_F9}, [this] { toggleBreakpoint(); });
-    const auto clearBreakpoints = [this] {
-        m_breakpoints.clear();
-        collectBreaks();
-    };
-    addCommand("Clear Breakpoints", {}, {Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_F9}, clearBreakpoints);
+    addCommand("Clear Breakpoints", {}, {Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_F9}, [this] {
+        Marks marks = m_document.marks();
+        marks.breakpoints.clear();
+        m_document.setMarks(std::move(marks));
+    });
+    m_wrong = addCommand("Go to the First Wrong Value", {}, {Qt::Key_F7}, [this] { goToWrongValue(); });
+    addCommand("Show Element History", {}, {Qt::ControlModifier | Qt::Key_H},
+               [this] { Q_EMIT m_document.panelWanted("history"); });
     menu.addSeparator();
 
-    const auto unit = [this](StepUnit chosen) { return [this, chosen] { m_unit = chosen; }; };
+    const auto unit = [this](StepUnit chosen, bool byPass = false) {
+        return [this, chosen, byPass] {
+            m_unit = chosen;
+            m_byPass = byPass;
+        };
+    };
     const auto scope = [this](bool all) { return [this, all] { m_document.setStepsInAllRanks(all); }; };
     const auto speed = [this](int stopsPerSecond) {
         return [this, stopsPerSecond] {
@@ -125,6 +142,7 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     row->addWidget(addChoices("Step Unit",
                               {{"By Op", unit(StepUnit::Op)},
                                {"By Communication", unit(StepUnit::Communication)},
+                               {"By Pass", unit(StepUnit::TrainingStep, true)},
                                {"By Training Step", unit(StepUnit::TrainingStep)}},
                               0));
     m_scope = addChoices("Ranks to Step In", {{"Selected Rank", scope(false)}, {"All Ranks", scope(true)}}, 0);
@@ -147,8 +165,10 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     connect(&document, &Document::cursorChanged, this, &TransportBar::refresh);
     connect(&document, &Document::selectionChanged, this, &TransportBar::refresh);
     connect(&document, &Document::themeChanged, this, &TransportBar::pause);
-    connect(&document, &Document::workspaceChanged, this, [this, clearBreakpoints] {
-        clearBreakpoints();
+    connect(&document, &Document::stopReasonChanged, this, &TransportBar::refresh);
+    connect(&document, &Document::marksChanged, this, &TransportBar::collectBreaks);
+    connect(&document, &Document::workspaceChanged, this, [this] {
+        collectBreaks();
         pause();
         refresh();
     });
@@ -186,9 +206,19 @@ QToolButton* TransportBar::addChoices(const QString& title, const std::vector<Ch
     return button;
 }
 
-void TransportBar::step(StepUnit unit, Direction direction) {
+Moment TransportBar::stopAfter(Moment from, Direction direction, bool into) const {
+    if (m_byPass || (m_unit == StepUnit::Op && !into && !m_document.stepsInAllRanks()))
+        return strideFrom(*m_document.workspace(), m_document.focusedProcess(), from,
+                          m_byPass ? Stride::Pass : Stride::Over, direction);
+    return m_document.stopAfter(from, m_unit, direction);
+}
+
+void TransportBar::stride(Stride stride, Direction direction) {
     pause();
-    m_document.step(unit, direction);
+    if (stride == Stride::Into)
+        return m_document.step(StepUnit::Op, direction);
+    m_document.setCursor(
+        strideFrom(*m_document.workspace(), m_document.focusedProcess(), m_document.cursor(), stride, direction));
 }
 
 void TransportBar::togglePlaying(Direction direction) {
@@ -203,10 +233,14 @@ void TransportBar::togglePlaying(Direction direction) {
     m_play->setText("Pause");
     m_play->setIcon(themedIcon("pause", Theme::textOn(m_document.theme().accent)));
     m_timer.start();
+    m_search.start(m_document.cursor(), direction, 1, [this](std::vector<Stop> stops) {
+        m_playsTo = stops.empty() ? std::nullopt : std::optional(std::move(stops.front()));
+    });
 }
 
 void TransportBar::pause() {
     m_timer.stop();
+    m_search.stop();
     m_play->setText("Play");
     m_play->setIcon(themedIcon("play", Theme::textOn(m_document.theme().accent)));
     m_play->setIconVisibleInMenu(false);
@@ -215,43 +249,70 @@ void TransportBar::pause() {
 
 void TransportBar::playOn() {
     constexpr qint64 kMostMillisecondsForAFrame = 10;
-    const Moment limit = nextBreak(m_direction);
+    if (m_search.busy())
+        return;
     Moment moment = m_document.cursor();
+    // The user may have dragged the cursor past the stop.
+    if (m_playsTo && (m_direction == kForwards ? m_playsTo->moment < moment : m_playsTo->moment > moment)) {
+        pause();
+        return togglePlaying(m_direction);
+    }
+    const Moment limit = m_playsTo ? m_playsTo->moment : m_direction == kForwards ? m_document.recording()->end : 0;
     QElapsedTimer clock;
     clock.start();
     for (int left = std::max(1, m_stopsPerSecond / kFramesPerSecond); left > 0 && moment != limit; --left) {
-        moment = m_document.stopAfter(moment, m_unit, m_direction);
+        moment = stopAfter(moment, m_direction, true);
         moment = m_direction == kForwards ? std::min(moment, limit) : std::max(moment, limit);
         if (clock.hasExpired(kMostMillisecondsForAFrame))
             break;
     }
     if (moment == limit)
         pause();
-    m_document.setCursor(moment);
+    if (moment == limit && m_playsTo)
+        m_document.stopAt(m_playsTo->target(), qt(m_playsTo->sentence));
+    else
+        m_document.setCursor(moment);
 }
 
-Moment TransportBar::nextBreak(Direction direction) const {
-    return nearest(m_breaks, m_document.cursor(), direction)
-        .value_or(direction == kForwards ? m_document.recording()->end : 0);
+void TransportBar::runToBreak(Direction direction) {
+    pause();
+    m_search.start(m_document.cursor(), direction, 1, [this, direction](const std::vector<Stop>& stops) {
+        if (stops.empty())
+            m_document.jumpTo({m_document.selection(), direction == kForwards ? kNever : 0});
+        else
+            m_document.stopAt(stops.front().target(), qt(stops.front().sentence));
+        refresh();
+    });
+    refresh();
+}
+
+void TransportBar::goToWrongValue() {
+    pause();
+    const Workspace& workspace = *m_document.workspace();
+    m_document.stopAt(locateDivergence(workspace), qt(findingOf(*workspace.recording, *workspace.divergence).message));
+    Q_EMIT m_document.panelWanted("history");
 }
 
 void TransportBar::toggleBreakpoint() {
     const std::optional<Span> span = chosenSpan(m_document);
     if (!span)
         return;
-    const Recording& recording = *m_document.recording();
-    const ProcessId process = recording.lanes[span->lane].process;
-    if (m_breakpoints.erase({process, span->site}) == 0)
-        m_breakpoints[{process, span->site}] = endsOf(recording, process, span->site);
-    collectBreaks();
+    const std::string text = breakpointAt(*m_document.recording(), *span);
+    Marks marks = m_document.marks();
+    if (std::erase_if(marks.breakpoints, [&](const BreakpointMark& mark) { return mark.text == text; }) == 0)
+        marks.breakpoints.push_back({text});
+    m_document.setMarks(std::move(marks));
 }
 
 void TransportBar::collectBreaks() {
-    m_breaks.clear();
-    for (const auto& [place, ends] : m_breakpoints)
-        m_breaks.insert(m_breaks.end(), ends.begin(), ends.end());
-    std::ranges::sort(m_breaks);
-    m_scrubber->setMarks(m_breaks);
+    constexpr std::size_t kMostMarks = 2000;
+    m_scrubber->setMarks({});
+    m_markSearch.start(-1, kForwards, kMostMarks, [this](const std::vector<Stop>& stops) {
+        std::vector<Moment> moments;
+        for (const Stop& stop : stops)
+            moments.push_back(stop.moment);
+        m_scrubber->setMarks(std::move(moments));
+    });
 }
 
 void TransportBar::runToSelection(Direction direction) {
@@ -272,10 +333,16 @@ void TransportBar::refresh() {
     if (process < 0)
         return;
     const Recording& recording = *m_document.recording();
+    m_wrong->setEnabled(m_document.workspace()->divergence != nullptr);
     const QString focused = qt(recording.processes[m_document.focusedProcess()].name).replace('&', "&&");
     m_scope->setText(m_document.stepsInAllRanks() ? "In all ranks" : "In " + focused);
     m_position->setText(qt(describePosition(recording, process, m_document.cursor())));
-    m_sentence->setText(qt(describeActivity(recording, process, m_document.cursor())));
+    if (m_search.busy() && !playing())
+        m_sentence->setText("Looking for the next stop…");
+    else if (const QString& reason = m_document.stopReason(); !reason.isEmpty())
+        m_sentence->setText(reason, "Stopped");
+    else
+        m_sentence->setText(qt(describeActivity(recording, process, m_document.cursor())));
 }
 
 void TransportBar::showEvent(QShowEvent*) {

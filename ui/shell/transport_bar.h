@@ -1,11 +1,10 @@
 #pragma once
 
-#include "ui/document/document.h"
+#include "debug/scopes.h"
+#include "ui/shell/stop_search.h"
 
 #include <QFrame>
 #include <QTimer>
-
-#include <map>
 
 class QMenu;
 class QToolButton;
@@ -38,14 +37,17 @@ private:
     QAction* addCommand(const QString& text, const QString& icon, const QList<QKeySequence>& keys,
                         const std::function<void()>& run);
     QToolButton* addChoices(const QString& title, const std::vector<Choice>& choices, std::size_t chosen);
-    void step(StepUnit unit, Direction direction);
+    /// Where one step in the chosen unit lands. By op, it goes over blocks and reshards unless `into` is set.
+    Moment stopAfter(Moment from, Direction direction, bool into) const;
+    void stride(Stride stride, Direction direction);
     void togglePlaying(Direction direction);
     void pause();
     void playOn();
-    /// The next moment at which a breakpoint is hit, or else that end of the run.
-    Moment nextBreak(Direction direction) const;
+    /// To the next moment at which a breakpoint is hit, or else to that end of the run.
+    void runToBreak(Direction direction);
     void toggleBreakpoint();
     void collectBreaks();
+    void goToWrongValue();
     void runToSelection(Direction direction);
     void refresh();
 
@@ -62,9 +64,13 @@ private:
     Direction m_direction = Direction::Forwards;
     int m_stopsPerSecond = 0;
 
-    /// When each breakpoint's op ends, by process and site.
-    std::map<std::pair<ProcessId, SiteId>, std::vector<Moment>> m_breakpoints;
-    std::vector<Moment> m_breaks;
+    bool m_byPass = false;
+    QAction* m_wrong = nullptr;
+
+    BreakSearch m_search;
+    BreakSearch m_markSearch;
+    /// Where playing ends; absent if at an end of the run.
+    std::optional<Stop> m_playsTo;
 };
 
 } // namespace shardscope

@@ -1,0 +1,234 @@
+#include "analysis/divergence.h"
+#include "app/command.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "debug/element_history.h"
+#include "debug/scopes.h"
+#include "debug/stops.h"
+#include "workspace/given_values.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shardscope {
+namespace {
+
+/// JSON has no NaN, and null means unknown here.
+Json readingJson(std::optional<double> value) {
+    return !value ? Json() : std::isfinite(*value) ? Json(*value) : Json(lowerCase(formatReal(*value)));
+}
+
+double inMicros(Moment moment) {
+    return static_cast<double>(moment) / 1e3;
+}
+
+/// Names the flag in an error about its text.
+template <typename T>
+Result<T> forFlag(std::string_view flag, std::string_view text, Result<T> result) {
+    return result ? result : fail("{} '{}': {}", flag, text, result.error().message);
+}
+
+/// What the debugging commands share: a job, and the dumps to hold it against.
+class JobCommand : public Command {
+protected:
+    std::vector<Option> withJobOptions(std::vector<Option> own) {
+        own.insert(own.begin(), {"input", "A scenario, a program or a folder", &m_inputs, true});
+        own.push_back({"--dump", "Tensors of a real run to compare with: FILE, or PROCESS=FILE", &m_dumps});
+        own.push_back({"--corrected", "Run the job as designed, without Paddle's defects", &m_options.corrected});
+        return own;
+    }
+
+    Result<WorkspacePtr> open(Progress& progress) {
+        OpenOptions first = m_options;
+        first.planOnly = !m_dumps.empty();
+        WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, first, progress));
+        if (!m_dumps.empty() && !workspace->scenario)
+            return fail(Location{m_inputs.front()}, "only a job that is simulated can be compared with dumps");
+        if (!m_dumps.empty())
+            workspace = SS_TRY(openScenario(SS_TRY(withDumps(*workspace->scenario, m_dumps)), m_options, progress));
+        if (!workspace->recording || workspace->recording->processes.empty())
+            return fail(Location{m_inputs.front()}, "nothing runs here, so there is nothing to debug");
+        return workspace;
+    }
+
+private:
+    std::vector<std::string> m_inputs, m_dumps;
+    OpenOptions m_options;
+};
+
+class DebugCommand final : public JobCommand {
+public:
+    std::string name() const override { return "debug"; }
+    std::string summary() const override { return "Run a job to its breakpoints or step through it, and watch values"; }
+    std::vector<Option> options() override {
+        return withJobOptions(
+            {{"--break", "Stop here, as in 'op matmul on rank 1', 'write h[0,1]', 'nan' or 'wrong'", &m_breaks},
+             {"--watch", "Show this at each stop, as in 'loss' or 'max(h) on rank 1'", &m_watches},
+             {"--step", "Step, in place of running", &m_stride, false, {"into", "over", "out", "pass"}},
+             {"--from", "Start at a time such as 1.84ms, at 'end', or after 'step 2'", &m_from},
+             {"--backwards", "Go backwards; from the end unless --from is given", &m_backwards},
+             {"--on", "The process to step in and to watch, such as 'rank 1'", &m_on},
+             {"--stops", "How many stops to print; 10 by default", &m_most}});
+    }
+
+    Result<Report> run(Progress& progress) override {
+        if (m_most && (*m_most < 1 || *m_most > 1'000'000))
+            return fail("--stops is {}, but must be from 1 to 1,000,000", *m_most);
+        if (!m_breaks.empty() && !m_stride.empty())
+            return fail("--break and --step both say where to stop; give one of them");
+        const WorkspacePtr workspace = SS_TRY(open(progress));
+        const Recording& recording = *workspace->recording;
+        std::vector<Watch> watches;
+        for (const std::string& text : m_watches)
+            watches.push_back(SS_TRY(forFlag("--watch", text, parseWatch(text, *workspace))));
+        const std::vector<Stop> stops = SS_TRY(search(*workspace, progress));
+
+        Report report{.findings = workspace->findings};
+        report.json["stops"] = Json::array();
+        for (const Stop& stop : stops) {
+            const ProcessId process = *stop.selection.process;
+            const std::vector<std::string> scopes = scopesAt(*workspace, process, stop.moment);
+            Json json = {{"time_us", inMicros(stop.moment)},
+                         {"process", recording.processes[process].name},
+                         {"scopes", scopes},
+                         {"message", stop.sentence}};
+            if (!m_breaks.empty())
+                json["breakpoint"] = m_breaks[stop.breakpoint];
+            if (const auto& op = stop.selection.op)
+                json["op"] = {{"block", op->ref.block}, {"index", op->ref.index}, {"type", op->op().type}};
+            if (!stop.selection.variable.empty())
+                json["variable"] = stop.selection.variable;
+            report.text += fmt::format("{:>9}  {}{}\n", formatTime(stop.moment), stop.sentence,
+                                       scopes.empty() ? "" : fmt::format("  ({})", join(scopes, " > ")));
+            for (std::size_t i = 0; i < watches.size(); ++i) {
+                const Reading reading = readWatch(*workspace, watches[i], process, stop.moment);
+                json["watches"][m_watches[i]] = {{"value", readingJson(reading.number)}, {"text", reading.text}};
+                report.text += fmt::format("{:9}    {} = {}\n", "", m_watches[i], reading.text);
+            }
+            report.json["stops"].push_back(std::move(json));
+        }
+        if (stops.empty())
+            report.text = m_breaks.empty() && m_stride.empty()
+                              ? "No value is wrong, and none is NaN or Inf. Say where to stop with --break.\n"
+                              : "The run ends without a stop.\n";
+        return report;
+    }
+
+private:
+    Result<std::vector<Stop>> search(const Workspace& workspace, const Progress& progress) {
+        const Recording& recording = *workspace.recording;
+        StopSearch search{.from = m_backwards ? recording.end + 1 : -1,
+                          .direction = m_backwards ? Direction::Backwards : Direction::Forwards,
+                          .most = static_cast<std::size_t>(m_most.value_or(10)),
+                          .goOn = [&] { return !progress.stopRequested(); }};
+        if (!m_from.empty())
+            search.from = SS_TRY(forFlag("--from", m_from, parseTime(m_from, recording)));
+        if (!m_on.empty())
+            search.focus = SS_TRY(forFlag("--on", m_on, parseProcesses(m_on, recording))).front();
+        if (!m_stride.empty())
+            return steps(workspace, search);
+        std::vector<Breakpoint> breakpoints;
+        for (const std::string& text : m_breaks)
+            breakpoints.push_back(SS_TRY(forFlag("--break", text, parseBreakpoint(text, workspace))));
+        for (const char* text : {"wrong", "nan or inf"})
+            if (m_breaks.empty())
+                breakpoints.push_back(SS_TRY(parseBreakpoint(text, workspace)));
+        auto stops = findStops(workspace, breakpoints, search);
+        return stops ? Result<std::vector<Stop>>(std::move(*stops)) : cancelled();
+    }
+
+    std::vector<Stop> steps(const Workspace& workspace, const StopSearch& search) const {
+        const Recording& recording = *workspace.recording;
+        const Stride stride = m_stride == "into"   ? Stride::Into
+                              : m_stride == "over" ? Stride::Over
+                              : m_stride == "out"  ? Stride::Out
+                                                   : Stride::Pass;
+        std::vector<Stop> stops;
+        for (Moment at = std::clamp<Moment>(search.from, 0, recording.end); stops.size() < search.most;) {
+            const Moment before = std::exchange(at, strideFrom(workspace, search.focus, at, stride, search.direction));
+            if (at == before)
+                break;
+            const auto span = activityAt(recording, search.focus, at).span;
+            stops.push_back({at, 0, span ? selectionOf(recording, *span) : Selection{.process = search.focus},
+                             describeActivity(recording, search.focus, at)});
+        }
+        return stops;
+    }
+
+    std::vector<std::string> m_breaks, m_watches;
+    std::string m_stride, m_from, m_on;
+    bool m_backwards = false;
+    std::optional<std::int64_t> m_most;
+};
+
+Json historyJson(const ElementHistory& history, int index) {
+    const HistoryNode& node = history.nodes()[index];
+    Json json = {{"name", node.name},
+                 {"value", readingJson(node.value)},
+                 {"process", history.workspace().recording->processes[node.held.process].name},
+                 {"time_us", inMicros(node.held.written)},
+                 {"kind", node.verb()},
+                 {"op", node.op.empty() ? Json() : Json(node.op)},
+                 {"how", node.how}};
+    if (!node.held.variable.empty())
+        json.update(
+            {{"variable", node.held.variable}, {"element", positionOf(node.held.tensor.shape(), node.element)}});
+    if (!node.among.empty())
+        json["among"] = node.among;
+    if (node.expected)
+        json["expected"] = readingJson(node.expected);
+    json["folded"] = node.folded;
+    json["unlisted"] = node.unlisted;
+    json["sources"] = Json::array();
+    for (const int source : node.sources)
+        json["sources"].push_back(historyJson(history, source));
+    return json;
+}
+
+class HistoryCommand final : public JobCommand {
+public:
+    std::string name() const override { return "history"; }
+    std::string summary() const override { return "Follow one number back through the ops and messages that made it"; }
+    std::vector<Option> options() override {
+        return withJobOptions(
+            {{"--of", "The element, as in 'h[1,2] on rank 1'; the first wrong value by default", &m_of},
+             {"--at", "Its value at a time such as 1.84ms, or after 'step 2'; at the end by default", &m_at},
+             {"--depth", "How many computations to go back through; 2 by default", &m_depth}});
+    }
+
+    Result<Report> run(Progress& progress) override {
+        if (m_depth && (*m_depth < 0 || *m_depth > 50))
+            return fail("--depth is {}, but must be from 0 to 50", *m_depth);
+        const WorkspacePtr workspace = SS_TRY(open(progress));
+        if (m_of.empty() && !workspace->divergence)
+            return fail("no value is wrong, so say which to follow, as in --of 'loss on rank 0'");
+        Located target = m_of.empty() ? locateDivergence(*workspace) : Located();
+        if (m_of.empty())
+            target.moment = workspace->divergence->value.written;
+        if (!m_at.empty())
+            target.moment = SS_TRY(forFlag("--at", m_at, parseTime(m_at, *workspace->recording)));
+        const Moment moment = target.moment.value_or(workspace->recording->end);
+        const Selection chosen =
+            m_of.empty() ? target.selection : SS_TRY(forFlag("--of", m_of, selectElement(*workspace, m_of, 0, moment)));
+        const ElementHistory history =
+            SS_TRY(ElementHistory::of(workspace, *chosen.process, chosen.variable, chosen.element, moment,
+                                      static_cast<int>(m_depth.value_or(2))));
+        return Report{{{"history", historyJson(history, 0)}}, history.text(), workspace->findings};
+    }
+
+private:
+    std::string m_of, m_at;
+    std::optional<std::int64_t> m_depth;
+};
+
+} // namespace
+
+std::unique_ptr<Command> makeDebugCommand() {
+    return std::make_unique<DebugCommand>();
+}
+
+std::unique_ptr<Command> makeHistoryCommand() {
+    return std::make_unique<HistoryCommand>();
+}
+
+} // namespace shardscope

@@ -1,0 +1,23 @@
+title: Where is this NaN born?
+about: >-
+  Every rank's loss is NaN, yet only one rank is at fault. Add the breakpoint "nan or inf" and run to it, then follow the number back.
+ranks:
+  0-1:
+    sketch: |
+      x = input([2, 4], dtype=float16)
+      w = parameter([4, 3], dtype=float16)
+      scores = matmul(x, w)
+      sharp = scale(scores, scale=4.0)
+      weights = exp(sharp)
+      own = sum(weights, axis=1, keepdim=true)
+      total = all_reduce(own, group=[0, 1])
+      shares = divide(weights, total)
+      part = mean(shares)
+      loss = all_reduce(part, group=[0, 1], op=avg)
+meshes:
+  all: {ranks: [0, 1], axes: [mp]}
+shard:
+  w: {mesh: all, spec: [null, mp]}
+steps: 3
+seed: 0
+fetch: [loss]
