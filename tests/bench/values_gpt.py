@@ -12,6 +12,7 @@ import argparse
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -86,9 +87,11 @@ def main() -> int:
         (folder / "one.yaml").write_text(json.dumps({"program": "main.pdmodel", "startup": "startup.pdmodel", **run}))
         theirs, losses = train_with_paddle(model, folder, options.steps)
         one, one_losses = train_with_shardscope(options.executable, folder / "one.yaml")
-        # The ranks' own programs have no twin.
         plan = [str(options.executable), "plan", str(folder / "scenario.yaml"), "--out", str(folder / "ranks")]
         subprocess.run(plan, stdout=subprocess.DEVNULL, check=True)
+        # The twin is no part of the measure.
+        ranks = folder / "ranks" / "scenario.yaml"
+        ranks.write_text(re.sub(r"^one_device:\n(  .*\n)*", "", ranks.read_text(), flags=re.MULTILINE))
         eight, eight_losses = train_with_shardscope(options.executable, folder / "ranks")
     print(f"Paddle {paddle.__version__}, {options.threads} threads: {theirs:.2f} s, last loss {losses[-1]:.5f}")
     print(f"one device: {one:.2f} s, last loss {one_losses[-1]:.5f}; {one / theirs:.2f} of Paddle's (target: 1.5)")

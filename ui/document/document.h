@@ -35,6 +35,8 @@ public:
 
     /// Opens in the background. The newest request wins, and what is open stays until it succeeds.
     void open(const std::vector<std::filesystem::path>& paths);
+    /// The same with options that override the scenario.
+    void open(const std::vector<std::filesystem::path>& paths, const OpenOptions& options);
     /// Reads the open files again, and keeps the cursor.
     void reload();
     /// Reads the open traces again with other options, as one step of the undo stack.
