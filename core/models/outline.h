@@ -45,7 +45,7 @@ inline std::size_t kindOfUnit(int unit, int layers) {
 StageOutline outlineStage(const ModelSpec& model, const ParallelLayout& layout,
                           const std::array<Bytes, 3>& bucketedBytes, int stage);
 
-/// The ranks of one of a rank's rings, other than `kEveryone`.
+/// The ranks of one of a rank's rings.
 std::vector<Rank> ringMembers(const ParallelLayout& layout, Ring ring, Rank rank);
 
 } // namespace shardscope::models

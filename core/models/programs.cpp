@@ -71,11 +71,11 @@ public:
                                      {{"output", members}, {"fused_output", {m_startup.add(m_main.variable(buffer))}}},
                                      pir_plan::attributesOf({{"dtype", std::string(nameOf(m_model.dtype))}})));
         }
-        if (m_layout.ranks() > 1) {
+        if (m_layout.pp > 1) {
             const VarId ready = m_startup.add({.name = "ready", .dtype = DType::Int32, .shape = Shape{1}});
             ops.push_back(makeFill(m_startup, ready, 1));
-            ops.emplace_back(makeCall("barrier", kEveryone, ready, ready)).reason =
-                "All ranks start the first step together.";
+            ops.emplace_back(makeCall("barrier", kPipelineRing, ready, ready)).reason =
+                "All stages start the first step together.";
         }
         return std::move(m_startup);
     }

@@ -12,7 +12,7 @@
 namespace shardscope::models {
 
 /// A rank's ring ids.
-enum Ring : std::uint8_t { kEveryone, kModelRing, kDataRing, kPipelineRing };
+enum Ring : std::uint8_t { kModelRing = 1, kDataRing, kPipelineRing };
 
 /// In a unit's names, these stand for the layer's number and for the name of the previous unit's output.
 inline constexpr std::string_view kLayerMark = "#";

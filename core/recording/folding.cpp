@@ -17,19 +17,27 @@ constexpr double kOddDeviations = 8;
 /// A difference below this fraction of the recording is not worth a look, however sure it is.
 constexpr double kSmallestDifference = 0.02;
 
-double medianOf(std::vector<double> values) {
-    const auto middle = values.begin() + std::ssize(values) / 2;
-    std::ranges::nth_element(values, middle);
-    return *middle;
+/// Many peers show where their spread ends. For a normal one this many times its 98th percentile is as rare as the
+/// rule above, but under even jitter of 3% it marks a rank that is 7% slow, where that rule needs 12%.
+constexpr std::size_t kManyPeers = 128;
+constexpr double kOddReach = 2.3;
+
+double quantileOf(std::vector<double> values, double fraction) {
+    const auto nth = values.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(values.size()));
+    std::ranges::nth_element(values, nth);
+    return *nth;
 }
 
 /// Each value less the median, or 0 where that is within the usual spread.
 std::vector<double> excessOf(std::vector<double> values) {
-    const double median = medianOf(values);
+    const double median = quantileOf(values, 0.5);
     std::vector<double> distances;
     for (double& value : values)
         distances.push_back(std::abs(value -= median));
-    const double bound = std::max(kOddDeviations * medianOf(distances), kSmallestDifference);
+    double usual = kOddDeviations * quantileOf(distances, 0.5);
+    if (values.size() >= kManyPeers)
+        usual = std::min(usual, kOddReach * quantileOf(distances, 0.98));
+    const double bound = std::max(usual, kSmallestDifference);
     const auto odd = std::ranges::count_if(distances, [&](double distance) { return distance > bound; });
     for (double& value : values)
         if (std::abs(value) <= bound || odd * 4 > std::ssize(values))

@@ -25,15 +25,19 @@ private:
     std::size_t m_position = 0;
 };
 
-/// Each rank keeps its own copy of the samples, so on thousands of ranks only the peak and steps of 1% of it stay.
+/// Each rank keeps its own copy of the samples, so on thousands of ranks only the highest and the lowest of each
+/// stretch of the tape stay.
 void thinMemorySamples(Tape& tape) {
-    const Bytes peak = std::ranges::max(tape, {}, &Action::memory).memory;
-    Bytes kept = 0;
-    for (Action& action : tape) {
-        if (action.memory >= 0 && (action.memory == peak || std::abs(action.memory - kept) > peak / 100))
-            kept = action.memory;
-        else
-            action.memory = kUnknownBytes;
+    constexpr std::size_t kStretches = 64;
+    const std::size_t length = tape.size() / kStretches + 1;
+    for (std::size_t first = 0; first < tape.size(); first += length) {
+        const std::span<Action> stretch = std::span(tape).subspan(first, std::min(length, tape.size() - first));
+        const Action* highest = &*std::ranges::max_element(stretch, {}, &Action::memory);
+        const Action* lowest = &*std::ranges::min_element(
+            stretch, {}, [](const Action& action) { return action.memory < 0 ? INT64_MAX : action.memory; });
+        for (Action& action : stretch)
+            if (&action != highest && &action != lowest)
+                action.memory = kUnknownBytes;
     }
 }
 

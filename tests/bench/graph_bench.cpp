@@ -4,6 +4,7 @@
 #include "ui/scene/export.h"
 #include "ui/scene/graph_scene.h"
 
+#include <QElapsedTimer>
 #include <QProcess>
 #include <QTemporaryDir>
 
@@ -17,6 +18,51 @@ void nestProgram(benchmark::State& state) {
     state.SetItemsProcessed(state.iterations() * program->opCount());
 }
 BENCHMARK(nestProgram)->Arg(5'000)->Arg(50'000)->Unit(benchmark::kMillisecond);
+
+/// Lays out the graph with these groups open, and paints a window's worth of it.
+void showGraph(benchmark::State& state, const graph::NestingPtr& nesting, graph::OpenGroups open,
+               graph::LayoutProcess& process) {
+    Result<graph::Drawing> drawing =
+        graph::draw({.program = nesting->ops().programPtr()}, nesting, std::move(open), graphMeasure(), process);
+    if (!drawing)
+        return state.SkipWithError(drawing.error().text().c_str());
+    const GraphScene scene(std::make_shared<const graph::Drawing>(std::move(*drawing)), {}, GraphScene::Framing::Bare);
+    benchmark::DoNotOptimize(renderScene(scene, {0, 0, 1100, 700}, Theme::light()));
+}
+
+/// Nesting, starting Graphviz's process, layout and paint.
+void showFoldedGraphOf50000Ops(benchmark::State& state) {
+    const ProgramPtr program = test::transformerOf(50'000 / 32 + 1);
+    bench::measure(state, [&] {
+        const auto nesting = std::make_shared<const graph::Nesting>(program);
+        graph::LayoutProcess process;
+        showGraph(state, nesting, nesting->overview(), process);
+    });
+    state.counters["ops"] = static_cast<double>(program->opCount());
+}
+BENCHMARK(showFoldedGraphOf50000Ops)->Iterations(3)->UseRealTime();
+
+/// Opens the groups around an op of the forward, backward and update ops, one by one. The mean and the slowest count.
+void openGroupAmong50000Ops(benchmark::State& state) {
+    const auto nesting = std::make_shared<const graph::Nesting>(test::transformerOf(50'000 / 32 + 1));
+    graph::LayoutProcess process;
+    std::vector<graph::OpenGroups> foldings = {nesting->overview()};
+    showGraph(state, nesting, foldings.front(), process);
+    for (const int index : {10'000, 30'000, 49'000})
+        for (const graph::NodeId node : nesting->pathTo(nesting->nodeOf(OpRef{0, index})))
+            if (graph::OpenGroups open = foldings.back(); (*nesting)[node].isGroup() && open.insert(node).second)
+                foldings.push_back(std::move(open));
+    std::size_t opened = 0;
+    double slowest = 0;
+    bench::measure(state, [&] {
+        QElapsedTimer timer;
+        timer.start();
+        showGraph(state, nesting, foldings[1 + opened++ % (foldings.size() - 1)], process);
+        slowest = std::max(slowest, static_cast<double>(timer.nsecsElapsed()) / 1e6);
+    });
+    state.counters["slowest_ms"] = slowest;
+}
+BENCHMARK(openGroupAmong50000Ops)->Iterations(12)->UseRealTime();
 
 /// The whole process: reading, running, nesting, Graphviz and the PNG.
 void exportFoldedResnet(benchmark::State& state) {

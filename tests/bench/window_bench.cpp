@@ -5,6 +5,7 @@
 #include "ui/shell/main_window.h"
 
 #include <QApplication>
+#include <QThread>
 
 namespace shardscope::bench {
 namespace {
@@ -39,17 +40,28 @@ void cursorStepOfGpt(benchmark::State& state) {
 BENCHMARK(cursorStepOfGpt)->Iterations(300);
 
 void cursorStepOfLargeJob(benchmark::State& state) {
-    auto workspace = std::make_shared<Workspace>();
-    workspace->job = std::make_shared<Job>(largeJob(static_cast<int>(state.range(0)) / 128));
     Progress progress;
-    Result<Run> run = simulate(*workspace->job, progress);
-    if (!run)
-        return stepThrough(state, Failure(run.error()));
-    workspace->run = std::make_shared<Run>(std::move(*run));
-    workspace->recording = workspace->run->recording;
-    stepThrough(state, workspace);
+    stepThrough(state, openScenario(largeScenario(static_cast<int>(state.range(0)) / 128), {}, progress));
 }
-BENCHMARK(cursorStepOfLargeJob)->ArgName("ranks")->Arg(1024)->Iterations(100);
+BENCHMARK(cursorStepOfLargeJob)->ArgName("ranks")->Arg(1024)->Arg(16384)->Iterations(100);
+
+/// From the file to a window in which every panel has its picture.
+void openLargeJobInWindow(benchmark::State& state) {
+    MainWindow window;
+    window.resize(1920, 1080);
+    window.show();
+    measure(state, [&] {
+        window.document().open({test::sourcePath("samples/gpt-on-16384-ranks")});
+        while (window.busy()) {
+            QApplication::processEvents();
+            QThread::msleep(2);
+        }
+        settle(window);
+    });
+    if (window.document().recording() == nullptr)
+        state.SkipWithError("the job did not open");
+}
+BENCHMARK(openLargeJobInWindow)->Iterations(1)->UseRealTime()->MeasureProcessCPUTime();
 
 } // namespace
 } // namespace shardscope::bench
