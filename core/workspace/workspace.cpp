@@ -13,8 +13,10 @@
 #include "workspace/checkpoint_report.h"
 #include "workspace/given_values.h"
 #include "workspace/job_builder.h"
+#include "workspace/model_job.h"
 #include "workspace/ps_run.h"
 #include "workspace/trace_workspace.h"
+#include "workspace/values_cost.h"
 
 #include <algorithm>
 
@@ -32,19 +34,40 @@ void append(auto& list, auto more) {
     std::ranges::move(more, std::back_inserter(list));
 }
 
+std::string costOfValues(Bytes bytes, double flops) {
+    const auto [scale, unit] = flops >= 999.5e12  ? std::pair(1e15, 'P')
+                               : flops >= 999.5e9 ? std::pair(1e12, 'T')
+                                                  : std::pair(1e9, 'G');
+    const double amount = flops / scale;
+    return fmt::format("{} and {} {}FLOP", formatBytes(bytes),
+                       amount < 999.5 ? fmt::format("{:.3g}", amount)
+                                      : formatCount(static_cast<std::int64_t>(std::min(amount, 1e18))),
+                       unit);
+}
+
+Failure tooBigForValues(Bytes bytes, double flops) {
+    return Failure(Error{
+        fmt::format(
+            "computing every value would take {}, past the limit of {}; use 'fidelity: shapes' or a smaller batch",
+            costOfValues(bytes, flops), formatBytes(kMostBytesOnRequest)),
+        {},
+        std::string(kTooBigForValues)});
+}
+
 /// Runs in Shapes first, which is cheap and tells exactly what Values would cost.
 Result<Run> runAtBestFidelity(Job& job, std::optional<Fidelity> wanted, std::vector<Assumed>& assumed,
                               Progress& progress) {
+    if (const Work least = wanted == Fidelity::Values ? leastCostOfValues(job) : Work();
+        least.bytes > kMostBytesOnRequest)
+        return tooBigForValues(least.bytes, least.flops);
     progress.begin(fmt::format("Simulating {}", formatCount(std::ssize(job.ranks), "rank")));
     job.fidelity = Fidelity::Shapes;
     Run shapes = SS_TRY(simulate(job, progress));
     const Bytes held = std::min(shapes.peakMemory, 2 * kMostBytesOnRequest) * std::ssize(job.ranks);
     const Bytes bytes = std::max(shapes.totalWork.bytes, 2 * held);
-    const std::string cost = fmt::format("{} and {:.3g} GFLOP", formatBytes(bytes), shapes.totalWork.flops / 1e9);
+    const std::string cost = costOfValues(bytes, shapes.totalWork.flops);
     if (wanted == Fidelity::Values && bytes > kMostBytesOnRequest)
-        return fail("computing every value would take {}, past the limit of {}; use 'fidelity: shapes' or a smaller "
-                    "batch",
-                    cost, formatBytes(kMostBytesOnRequest));
+        return tooBigForValues(bytes, shapes.totalWork.flops);
     if (wanted == Fidelity::Shapes)
         return shapes;
     if (!wanted && shapes.knownStateCount == 0 && !shapes.unknownState.empty()) {
@@ -133,6 +156,7 @@ Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache
     const Scenario& scenario = *workspace.scenario;
     if (scenario.keys.contains("ps"))
         return runPsJob(workspace, options, progress);
+    SS_TRY(chooseLayout(workspace, options, progress));
     BuiltJob built = SS_TRY(buildJob(scenario, options, programs, progress));
     SS_TRY(startFromCheckpoint(built, options, workspace, progress));
     const auto job = std::make_shared<Job>(std::move(built.job));
