@@ -18,10 +18,10 @@ TraceTable tableOf(ComparisonTableKind kind, const std::vector<OpChange>& change
     if (hasRank)
         table.columns.push_back({"rank"});
     table.columns.insert(table.columns.end(),
-                         {{"calls in A", FigureUnit::Count, "Over the whole of the recording that is open."},
-                          {"calls in B", FigureUnit::Count, "Over the whole of the other recording."},
-                          {time + " in A", FigureUnit::Time, "In the recording that is open."},
-                          {time + " in B", FigureUnit::Time, "In the other recording."},
+                         {{"calls in A", FigureUnit::Count, "Over the whole of the recording."},
+                          {"calls in B", FigureUnit::Count, "Over the whole of the recording."},
+                          {time + " in A", FigureUnit::Time},
+                          {time + " in B", FigureUnit::Time},
                           {"change", FigureUnit::Time, "B minus A, so it is positive where B takes longer."},
                           {"relative", FigureUnit::Share, "The change, as a share of the time in A."}});
 
@@ -53,6 +53,12 @@ TraceTable tableOf(ComparisonTableKind kind, const std::vector<OpChange>& change
 
 } // namespace
 
+TraceTable comparisonTable(ComparisonTableKind kind, const RecordingComparison& comparison,
+                           const Recording& pointedTo) {
+    const std::array lists = {&comparison.byOp, &comparison.byProcess, &comparison.byOpAndProcess};
+    return tableOf(kind, *lists[static_cast<std::size_t>(kind)], comparison.perStep, pointedTo);
+}
+
 Result<ComparisonTables> compareWithInput(const Recording& first, const std::filesystem::path& other,
                                           Progress& progress) {
     const WorkspacePtr second = SS_TRY(openWorkspace({other}, {}, progress));
@@ -60,9 +66,8 @@ Result<ComparisonTables> compareWithInput(const Recording& first, const std::fil
         return fail(Location{other.string()}, "nothing ran, so there is no recording to compare");
     const RecordingComparison comparison = compareRecordings(first, *second->recording);
     ComparisonTables result;
-    result.tables = {tableOf(ComparisonTableKind::ByOp, comparison.byOp, comparison.perStep, first),
-                     tableOf(ComparisonTableKind::ByRank, comparison.byProcess, comparison.perStep, first),
-                     tableOf(ComparisonTableKind::ByOpAndRank, comparison.byOpAndProcess, comparison.perStep, first)};
+    for (std::size_t kind = 0; kind < result.tables.size(); ++kind)
+        result.tables[kind] = comparisonTable(static_cast<ComparisonTableKind>(kind), comparison, first);
     const auto origin = [](const Recording& recording) { return recording.measured ? "measured" : "simulated"; };
     result.summary =
         fmt::format("{} takes {} in A (open, {}) and {} in B ({}, {}).", comparison.perStep ? "A step" : "The whole",

@@ -17,6 +17,9 @@ struct ComparisonTables {
     std::string summary;
 };
 
+/// Rows point to the processes of `pointedTo`.
+TraceTable comparisonTable(ComparisonTableKind kind, const RecordingComparison& comparison, const Recording& pointedTo);
+
 /// Opens `other`, and simulates it if it is a scenario. Rows point to the processes of `first`.
 Result<ComparisonTables> compareWithInput(const Recording& first, const std::filesystem::path& other,
                                           Progress& progress);

@@ -2,7 +2,7 @@
 #include "io/files.h"
 #include "ui/graph/latest_job.h"
 #include "ui/trace/comparison_tables.h"
-#include "ui/trace/figures_model.h"
+#include "ui/trace/figures_view.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
 #include "ui/widgets/panel.h"
@@ -13,13 +13,8 @@
 #include <QFileDialog>
 #include <QGuiApplication>
 #include <QHeaderView>
-#include <QLineEdit>
 #include <QMenu>
-#include <QPainter>
-#include <QRegularExpressionValidator>
-#include <QStyledItemDelegate>
 #include <QTabBar>
-#include <QTreeView>
 
 #include <algorithm>
 
@@ -33,98 +28,11 @@ constexpr int kOwnTabs = static_cast<int>(std::size(kTabs));
 /// They follow those while there is a comparison, in the order of ComparisonTableKind.
 constexpr const char* kComparisonTabs[] = {"Change by Op", "Change by Rank", "Change by Op and Rank"};
 
-class FigureDelegate : public QStyledItemDelegate {
-public:
-    FigureDelegate(const FiguresModel& model, const Document& document, QObject* parent)
-        : QStyledItemDelegate(parent), m_model(model), m_document(document) {}
-
-    void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
-        QStyledItemDelegate::paint(painter, option, index);
-        painter->save();
-        if (index.column() == m_model.barColumn())
-            m_model.paintBar(*painter, option.rect.adjusted(12, 5, -10, -5), index.row(), m_document.theme());
-        else if (index.column() == 0 && m_model.table().rows[index.row()].marked)
-            painter->fillRect(QRect(option.rect.left(), option.rect.top() + 2, 2, option.rect.height() - 4),
-                              m_document.theme().failure);
-        painter->restore();
-    }
-
-    QWidget* createEditor(QWidget* parent, const QStyleOptionViewItem& /*option*/,
-                          const QModelIndex& /*index*/) const override {
-        auto* editor = new QLineEdit(parent);
-        editor->setAccessibleName("Clock offset in microseconds");
-        editor->setAlignment(Qt::AlignRight);
-        editor->setStyleSheet("padding: 0 2px; min-height: 0;");
-        editor->setValidator(
-            new QRegularExpressionValidator(QRegularExpression(R"((-?\d{1,16}(\.\d{0,3})?)?)"), editor));
-        return editor;
-    }
-
-protected:
-    void initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const override {
-        QStyledItemDelegate::initStyleOption(option, index);
-        option->font.setBold(index.column() == 0 && m_model.table().rows[index.row()].marked);
-    }
-
-private:
-    const FiguresModel& m_model;
-    const Document& m_document;
-};
-
-/// Its last section holds the bars' legend, or a hint.
-class FiguresHeader : public QHeaderView {
-public:
-    FiguresHeader(const FiguresModel& model, const Document& document)
-        : QHeaderView(Qt::Horizontal), m_model(model), m_document(document) {}
-
-    QString hint;
-
-protected:
-    void paintSection(QPainter* painter, const QRect& rect, int section) const override {
-        painter->save();
-        QHeaderView::paintSection(painter, rect, section);
-        painter->restore();
-        if (section != m_model.barColumn())
-            return;
-        const Theme& theme = m_document.theme();
-        const QRectF box(rect.left() + 12, rect.center().y() - kLegendRowHeight / 2, rect.width() - 12,
-                         kLegendRowHeight);
-        painter->save();
-        painter->setClipRect(box);
-        drawLegend(*painter, box, m_model.legend(theme), theme);
-        drawLabel(*painter, box, hint, Theme::font(11), theme.dimText);
-        painter->restore();
-    }
-
-private:
-    const FiguresModel& m_model;
-    const Document& m_document;
-};
-
-class FiguresView : public QTreeView {
-public:
-    FiguresView(FiguresModel& model, const Document& document) : m_model(model), m_document(document) {}
-
-protected:
-    void paintEvent(QPaintEvent* event) override {
-        QTreeView::paintEvent(event);
-        if (m_model.rowCount() > 0)
-            return;
-        QPainter painter(viewport());
-        drawEmptyState(painter, viewport()->rect(), qt(m_model.table().whenEmpty), m_document.theme());
-    }
-
-private:
-    const FiguresModel& m_model;
-    const Document& m_document;
-};
-
 class TracePanel : public Panel {
 public:
     explicit TracePanel(Document& document)
         : Panel(document), m_tabs(new QTabBar), m_model(new FiguresModel(this)),
-          m_view(new FiguresView(*m_model, document)), m_header(new FiguresHeader(*m_model, document)),
-          m_summary(new ElidedLabel(document)) {
+          m_view(new FiguresView(*m_model, document)), m_summary(new ElidedLabel(document)) {
         m_tabs->setAccessibleName("Tables of the trace");
         m_tabs->setExpanding(false);
         for (const char* title : kTabs)
@@ -160,7 +68,7 @@ protected:
             reveal();
         if (changes.testFlag(ThemeChange)) {
             m_view->viewport()->update();
-            m_header->viewport()->update();
+            m_view->header()->viewport()->update();
         }
     }
 
@@ -175,17 +83,6 @@ private:
 
     void setUpView() {
         m_view->setAccessibleName("Figures of the trace");
-        m_view->setHeader(m_header);
-        m_view->setModel(m_model);
-        m_view->setItemDelegate(new FigureDelegate(*m_model, document(), m_view));
-        m_view->setFrameShape(QFrame::NoFrame);
-        m_view->setRootIsDecorated(false);
-        m_view->setUniformRowHeights(true);
-        m_view->setAllColumnsShowFocus(true);
-        m_view->setEditTriggers(QAbstractItemView::DoubleClicked | QAbstractItemView::EditKeyPressed);
-        m_header->setStretchLastSection(true);
-        m_header->setSortIndicator(-1, Qt::DescendingOrder);
-        m_view->setSortingEnabled(true);
         connect(m_view, &QTreeView::clicked, this, &TracePanel::pick);
         connect(m_view, &QTreeView::activated, this, &TracePanel::pick);
         connect(m_model, &QAbstractItemModel::modelReset, this, &TracePanel::reveal);
@@ -287,16 +184,16 @@ private:
         constexpr int kWidestColumn = 380;
         const TraceTable nothing{.whenEmpty = m_recording ? "Adding up…"
                                                           : "Open a trace, or run a job, to see where its time goes."};
-        m_header->setSortIndicator(-1, Qt::DescendingOrder);
+        m_view->header()->setSortIndicator(-1, Qt::DescendingOrder);
         if (const std::optional<TraceTableKind> own = kind())
             m_model->setTable(*own, m_report ? traceTable(*own, *m_recording, *m_report) : nothing);
         else
             m_model->setComparison(m_comparison->tables[m_tabs->currentIndex() - kOwnTabs]);
         showSummary();
         const bool hasRows = m_model->rowCount() > 0;
-        m_header->hint =
+        m_view->hint =
             kind() == TraceTableKind::Clocks ? "Double-click an offset to set it in µs. Clear it to fit it again." : "";
-        m_header->setVisible(hasRows);
+        m_view->header()->setVisible(hasRows);
         m_copy->setEnabled(hasRows);
         m_export->setEnabled(hasRows);
         for (int column = 0; column < m_model->barColumn(); ++column) {
@@ -362,7 +259,6 @@ private:
     QTabBar* m_tabs;
     FiguresModel* m_model;
     FiguresView* m_view;
-    FiguresHeader* m_header;
     ElidedLabel* m_summary;
     QAction* m_compare = nullptr;
     QAction* m_stopComparing = nullptr;
