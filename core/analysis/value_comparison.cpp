@@ -1,5 +1,6 @@
 #include "analysis/value_comparison.h"
 
+#include "ps/report.h"
 #include "recording/queries.h"
 #include "sim/run_findings.h"
 
@@ -27,6 +28,14 @@ void forEachOutput(const Recording& recording, LaneId lane, Moment until,
 void addMissing(const std::string& name, std::optional<int> step, bool inFirst, std::vector<ValueChange>& changes) {
     changes.push_back(
         {.name = name, .step = step, .kind = inFirst ? ChangeKind::OnlyInFirst : ChangeKind::OnlyInSecond});
+}
+
+std::vector<ps::Key> lastKeysOf(const PsReport& report, int table) {
+    std::vector<ps::Key> keys;
+    for (int server = 0; server < report.servers; ++server)
+        std::ranges::copy(ps::keysAt(report, table, server, kNever), std::back_inserter(keys));
+    std::ranges::sort(keys);
+    return keys;
 }
 
 } // namespace
@@ -90,6 +99,45 @@ std::vector<ValueChange> compareResults(const Run& first, const Run& second) {
     for (const auto& [name, value] : second.parameters)
         if (!first.parameters.contains(name))
             addMissing(name, std::nullopt, false, changes);
+    return changes;
+}
+
+std::vector<ValueChange> compareTables(const PsReport& first, const PsReport& second) {
+    std::vector<ValueChange> changes;
+    for (const ps::Table& table : first.plan->tables) {
+        const auto other = std::ranges::find(second.plan->tables, table.name, &ps::Table::name);
+        const auto hasKeys = [](const ps::Table& one) {
+            return one.kind == ps::TableKind::Sparse || one.kind == ps::TableKind::Geo;
+        };
+        if (!hasKeys(table) || other == second.plan->tables.end() || !hasKeys(*other))
+            continue;
+        if (first.detailUntil != kNever || second.detailUntil != kNever) {
+            changes.push_back({.name = "table " + table.name, .kind = ChangeKind::Unknown});
+            continue;
+        }
+        const std::array keys = {lastKeysOf(first, table.id), lastKeysOf(second, other->id)};
+        std::vector<ps::Key> common;
+        std::ranges::set_intersection(keys[0], keys[1], std::back_inserter(common));
+        const std::array rows = {ps::rowsAt(first, table.id, common, kNever),
+                                 ps::rowsAt(second, other->id, common, kNever)};
+        std::array<std::vector<float>, 2> fields;
+        for (std::size_t row = 0; row < common.size(); ++row) {
+            // A row that has no embedx part yet reads as zeros there.
+            const std::size_t end = fields[0].size() + std::max(rows[0][row].values.size(), rows[1][row].values.size());
+            for (const int side : {0, 1}) {
+                std::ranges::copy(rows[side][row].values, std::back_inserter(fields[side]));
+                fields[side].resize(end);
+            }
+        }
+        const auto count = [&](int side) {
+            return Tensor::filled(DType::Int64, {}, static_cast<double>(keys[side].size()));
+        };
+        const auto flat = [&](int side) {
+            return Tensor::of(DType::Float32, {std::ssize(fields[side])}, fields[side]);
+        };
+        changes.push_back(compareTensors("rows of " + table.name, count(0), count(1)));
+        changes.push_back(compareTensors("table " + table.name, flat(0), flat(1)));
+    }
     return changes;
 }
 

@@ -8,6 +8,8 @@
 
 namespace shardscope {
 
+struct PsReport;
+
 struct ValueChange {
     /// Unknown never counts as the same.
     enum class Kind : std::uint8_t { Same, Differs, OtherShape, OnlyInFirst, OnlyInSecond, Unknown };
@@ -31,6 +33,9 @@ ValueChange compareTensors(std::string name, const Tensor& first, const Tensor& 
 
 /// Each fetch in each step, and then the last parameters.
 std::vector<ValueChange> compareResults(const Run& first, const Run& second);
+
+/// For each table with keys that both have: its number of rows, and the stored fields of the rows that are in both.
+std::vector<ValueChange> compareTables(const PsReport& first, const PsReport& second);
 
 struct FirstDifference {
     ValueChange change;

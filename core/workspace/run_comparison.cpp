@@ -70,18 +70,17 @@ ComparedFigure outcomeFigure(const RunComparison& comparison) {
 ComparedFigure valueFigure(const RunComparison& comparison) {
     using Kind = ValueChange::Kind;
     ComparedFigure figure{"values", {std::string(kUnknownText), std::string(kUnknownText)}};
-    double largest = 0;
+    const auto differing = std::ranges::count(comparison.values, Kind::Differs, &ValueChange::kind);
     for (const ValueChange& change : comparison.values) {
-        largest = std::max(largest, change.largest);
         if (change.step && change.count == 1 && change.kind <= Kind::Differs) {
             figure.name = fmt::format("{}, step {}", change.name, *change.step + 1);
             figure.sides = {fmt::format("{:.5g}", change.values[0]), fmt::format("{:.5g}", change.values[1])};
         }
     }
     figure.verdict = comparison.sameValues == false ? 1 : 0;
-    figure.change = !comparison.sameValues       ? "values not compared"
-                    : *comparison.sameValues     ? "all values the same"
-                    : largest > 0                ? fmt::format("values differ by up to {:.3g}", largest)
+    figure.change = !comparison.sameValues   ? "values not compared"
+                    : *comparison.sameValues ? "all values the same"
+                    : differing > 0 ? fmt::format("{} of {} results differ", differing, comparison.values.size())
                     : comparison.firstDifference ? "values differ on the way"
                                                  : "other results";
     return figure;
@@ -116,6 +115,8 @@ Result<RunComparison> compareRuns(const WorkspacePtr& first, const WorkspacePtr&
 
     using Kind = ValueChange::Kind;
     comparison.values = compareResults(*first->run, *second->run);
+    if (first->ps && second->ps)
+        std::ranges::move(compareTables(*first->ps, *second->ps), std::back_inserter(comparison.values));
     const bool computed = first->job && second->job && first->job->fidelity == Fidelity::Values &&
                           second->job->fidelity == Fidelity::Values;
     if (computed)
