@@ -78,7 +78,9 @@ std::string runComparisonText(const RunComparison& comparison) {
 void addFindingsOfSides(const RunComparison& comparison, Report& report) {
     for (const int side : {1, 0}) {
         for (Finding finding : comparison.sides[side]->findings) {
-            if (finding.severity != Severity::Error && (side == 0 || !finding.code.starts_with("fault")))
+            const bool isNew = std::ranges::count(comparison.sides[0]->findings, finding.code, &Finding::code) == 0 ||
+                               (side == 1 && finding.code.starts_with("fault"));
+            if (finding.severity != Severity::Error && !isNew)
                 continue;
             finding.message.insert(0, side == 0 ? "In A: " : "In B: ");
             finding.severity = side == 0 ? Severity::Warning : finding.severity;

@@ -17,6 +17,16 @@ Place placeOfFault(const Recording& recording, ProcessId process, Moment moment)
     return place;
 }
 
+/// Trainers have ranks too, but go by their own names.
+std::string namesOfWaiters(const Recording& recording, std::span<const ProcessId> waiting) {
+    if (recording.processes[waiting.front()].name.starts_with("rank"))
+        return describeProcesses(recording, waiting);
+    std::vector<std::string> names;
+    for (const ProcessId process : waiting)
+        names.push_back(recording.processes[process].name);
+    return listInWords(names, 4);
+}
+
 std::string_view whyUnused(const Intervention& fault) {
     using Kind = Intervention::Kind;
     if (fault.kind == Kind::Restart)
@@ -98,7 +108,7 @@ Finding ActiveFaults::findingOf(std::size_t index) {
     finding.code = kills ? "process_killed" : "hang";
     if (!waiting.empty())
         finding.message =
-            asSentence(fmt::format("{}, and {} {} for ever", describe(fault), describeProcesses(*m_recording, waiting),
+            asSentence(fmt::format("{}, and {} {} for ever", describe(fault), namesOfWaiters(*m_recording, waiting),
                                    waiting.size() == 1 ? "waits" : "wait"));
     std::vector<std::int64_t> culprits;
     for (const ProcessId process : {effect.process, effect.peer}) {

@@ -220,7 +220,8 @@ TextTable trialTable(const ScheduleCheck& check) {
         if (trial.ordering.seed != 0)
             ++drawn[trial.outcome];
         else
-            table.rows.push_back({describe(trial.ordering), std::string(nameOf(trial.outcome))});
+            table.rows.push_back({describe(trial.ordering) + (trial.ordering == Ordering() ? " (the default)" : ""),
+                                  std::string(nameOf(trial.outcome))});
     }
     for (const auto& [outcome, count] : drawn)
         table.rows.push_back({formatCount(count, "drawn ordering"), std::string(nameOf(outcome))});

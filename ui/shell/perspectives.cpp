@@ -36,6 +36,16 @@ std::span<const Perspective> perspectives() {
          .left = {"mesh"},
          .right = {"inspector", "findings"},
          .fit = [](const Workspace& open) { return when(open.recording && !isMeasured(open)); }},
+        {.id = "whatif",
+         .title = "What If",
+         .main = "fork",
+         .left = {"faults"},
+         .right = {"inspector", "findings"},
+         .fit =
+             [](const Workspace& open) {
+                 const bool forked = open.scenario && open.scenario->section("faults") != nullptr;
+                 return when(open.run && open.scenario, forked ? Fit::Best : Fit::Offered);
+             }},
         {.id = "trace",
          .title = "Trace",
          .main = "timeline",
