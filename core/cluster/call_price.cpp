@@ -156,7 +156,7 @@ CallPrice priceCall(const Cluster& cluster, CommKind kind, std::span<const Rank>
         pricer.consider({CallAlgorithm::Tree, passes * std::ceil(std::log2(local)),
                          passes * std::ceil(std::log2(hosts)), whole, whole, costs.within.tree,
                          costs.between.tree * rails});
-    if (hosts > 1 && local > 1 && !rooted)
+    if (hosts > 1 && local > 1 && kind == CommKind::AllReduce)
         pricer.consider({CallAlgorithm::Hierarchy, passes * (local - 1), passes * (hosts - 1),
                          whole * (local - 1) / local, whole * (hosts - 1) / hosts, costs.within.ring,
                          costs.between.ring * rails, costs.overlap});

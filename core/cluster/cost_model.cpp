@@ -56,6 +56,11 @@ Nanos issuedTime(std::span<const Nanos> ends, Nanos dispatch, double speed) {
     return std::llround(time);
 }
 
+Nanos callIssueTime(const Cluster& cluster, std::int64_t members) {
+    const std::int64_t local = std::min<std::int64_t>({members, cluster.devicesPerHost, 1024});
+    return costsOf(cluster).skew * (local * (local - 1) / 2);
+}
+
 int placeInHost(const Cluster& cluster, Rank rank) {
     const auto listed = static_cast<int>(cluster.hosts.size());
     if (rank >= listed)

@@ -30,6 +30,8 @@ struct CostModel {
 
     /// The host's time to issue one op. It works ahead of the device, so this shows only where ops are short.
     Nanos dispatch = 0;
+    /// Processes that must meet in a collective hold each other up: issuing one takes this for each pair on a host.
+    Nanos skew = 0;
     /// The host's time before each forward, backward or update pass, and before each step, while the device is idle.
     Nanos passOverhead = 0;
     Nanos stepOverhead = 0;
@@ -70,6 +72,9 @@ double shapeEfficiency(const CostModel& costs, const Work& work);
 /// the ops' own times, summed up. No op ends before it is issued: with 10 to issue each, ops of 1, 1 and 50 end at 10,
 /// 20 and 70.
 Nanos issuedTime(std::span<const Nanos> ends, Nanos dispatch, double speed = 1);
+
+/// The host's time to issue a collective of so many members.
+Nanos callIssueTime(const Cluster& cluster, std::int64_t members);
 
 /// A rank's index among the devices of its host.
 int placeInHost(const Cluster& cluster, Rank rank);

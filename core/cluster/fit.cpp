@@ -30,7 +30,10 @@ double centreOf(const ClusterParameter& parameter, const Cluster& start) {
     const double value = parameter.get(start);
     if (value > 0 || parameter.section != "host")
         return value;
-    return parameter.key == "dispatch" ? 20e3 : parameter.key == "pass_overhead" ? 200e3 : 2e6;
+    return parameter.key == "skew"            ? 3e3
+           : parameter.key == "dispatch"      ? 20e3
+           : parameter.key == "pass_overhead" ? 200e3
+                                              : 2e6;
 }
 
 bool bearsOn(const ClusterParameter& parameter, TimingKind kind) {

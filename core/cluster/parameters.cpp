@@ -74,6 +74,8 @@ void addDeviceParameters(ParameterTable& table) {
     table.section = "host";
     table.add("dispatch", "Op dispatch", Measure::Time, 1.5, SS_OF_COSTS(dispatch),
               "The host's time to issue one op; it shows only where ops are shorter");
+    table.add("skew", "Call skew", Measure::Time, 1.5, SS_OF_COSTS(skew),
+              "The host's time to issue a collective, for each pair of its members on one host");
     table.add("pass_overhead", "Pass overhead", Measure::Time, 1.5, SS_OF_COSTS(passOverhead),
               "Idle time before each forward, backward or update pass of a schedule");
     table.add("step_overhead", "Step overhead", Measure::Time, 1.5, SS_OF_COSTS(stepOverhead),

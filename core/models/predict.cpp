@@ -105,7 +105,7 @@ private:
 
     /// Gives the call's end. The calls of dp go in order, on whichever stream they are.
     Nanos call(const CallProfile& call, Cursor& cursor) {
-        cursor.issued += m_dispatch;
+        cursor.issued += callIssueTime(m_cluster, std::ssize(m_members[call.ring == kModelRing ? 0 : 1]));
         const Nanos start = call.ring == kDataRing ? std::max(cursor.time, m_sideStream) : cursor.time;
         const Nanos end = start + price(call.kind, call.ring, call.bytes);
         if (call.ring == kDataRing)

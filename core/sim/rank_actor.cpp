@@ -30,6 +30,7 @@ void RankActor::start(Context& context) {
     m_rank = context.self();
     m_speed = job.ranks[m_rank].speed;
     m_dispatch = costsOf(job.cluster).dispatch;
+    m_skewed = costsOf(job.cluster).skew > 0;
     m_ordering = context.faults().interventions().ordering;
     m_lane = context.addLane(LaneKind::Compute, "compute");
     Process& process = context.recording().processes[m_rank];
@@ -77,13 +78,13 @@ std::optional<Yield> RankActor::perform(Context& context, const Action& action) 
     switch (action.kind) {
     case Action::Kind::Compute: {
         const Nanos onDevice = std::max<Nanos>(1, std::llround(static_cast<double>(action.duration) / m_speed));
-        const Nanos duration = context.stretch(m_now, m_dispatch > 0 ? issue(context, action, onDevice) : onDevice);
+        const Nanos duration =
+            context.stretch(m_now, m_dispatch > 0 || m_issued > m_now ? issue(context, action, onDevice) : onDevice);
         addRow(context, m_lane, m_now, m_now + duration, action.site, action.run);
         m_now += duration;
         break;
     }
     case Action::Kind::Call:
-        m_issued += m_dispatch;
         return call(context, action);
     case Action::Kind::Await:
         m_blockedIn = Block{action.kind, m_setting->waitSite, action.ticket, action.comm};
@@ -173,6 +174,8 @@ std::optional<Yield> RankActor::call(Context& context, const Action& action) {
         return std::nullopt;
     }
 
+    if (m_skewed && !isPointToPoint(comm.kind))
+        m_issued += callIssueTime(m_setting->job.cluster, std::ssize(context.recording().groups[*route->group]));
     const bool wantsOutput = script().wantsOutputs() && comm.kind != CommKind::Send;
     CallRequest request{.group = *route->group,
                         .position = route->position,

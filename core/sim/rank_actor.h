@@ -93,6 +93,7 @@ private:
     Moment m_now = 0;
     /// What the host takes to issue an op, and when it has issued all so far.
     Nanos m_dispatch = 0;
+    bool m_skewed = false;
     Moment m_issued = 0;
     int m_step = -1;
     int m_finishedSteps = 0;

@@ -31,7 +31,10 @@ std::string nearestPreset(std::span<const Measurement* const> measurements, int 
     // A step holds overheads that no preset has, which would make a slower device seem the nearer one.
     if (std::ranges::any_of(measurements, [](const Measurement* one) { return one->kind < TimingKind::Collective; }))
         return "a100";
-    return std::ranges::min(clusterPresetNames(), {}, [&](const std::string& name) {
+    // Only a trace can be of CPUs, and then it says so.
+    std::vector<std::string> names = clusterPresetNames();
+    std::erase(names, "cpu");
+    return std::ranges::min(names, {}, [&](const std::string& name) {
         Cluster preset = *clusterPreset(name);
         preset.devicesPerHost = devicesPerHost;
         double distance = 0;
@@ -144,6 +147,21 @@ void noteDoubts(CalibrationReport& report) {
             poor.evidence.push_back(fmt::format("{}: {}", series.name, formatPercent(series.accuracy.meanError)));
     if (!poor.evidence.empty())
         report.findings.push_back(std::move(poor));
+
+    constexpr double kImplausible = 1.5;
+    const bool sawLinks = std::ranges::any_of(
+        report.kinds, [](const Judgement& kind) { return kind.accuracy.kind == TimingKind::Collective; });
+    for (const ClusterParameter* parameter : report.changed()) {
+        const double before = parameter->get(report.start), after = parameter->get(report.cluster);
+        if (!sawLinks && parameter->key == "bandwidth" && std::max(after / before, before / after) > kImplausible)
+            report.findings.push_back(
+                {.severity = Severity::Warning,
+                 .code = "effective_figure",
+                 .message = fmt::format(
+                     "{} went from {} to {}, which suits these steps but need not be the link's real speed.",
+                     parameter->path(), parameter->format(before), parameter->format(after)),
+                 .fix = "Add nccl-tests logs before trusting the times of single calls."});
+    }
 
     const std::optional<Calibration>& earlier = costsOf(report.start).calibration;
     if (earlier && std::ranges::find_first_of(earlier->sources, costsOf(report.cluster).calibration->sources) !=

@@ -1,7 +1,9 @@
 #include "workspace/measurements.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "models/predict.h"
+#include "recording/queries.h"
 #include "workspace/trace_workspace.h"
 
 #include <algorithm>
@@ -47,14 +49,38 @@ void addTracedCalls(const Recording& recording, const Location& where, Timings& 
             "waited for them counts as transfer.");
 }
 
+bool isKernelSite(const Site& site) {
+    return lowerCase(site.label) == "kernel";
+}
+
+/// Where there are kernels, an op's own span is only its issuing, and its time is that of the kernels that it launched.
 void addTracedOps(const Recording& recording, const Location& where, std::int64_t batch, Timings& timings) {
+    const bool onDevice = std::ranges::any_of(recording.sites, isKernelSite);
+    if (!onDevice)
+        timings.device = "CPU";
+    const auto launchedIn = [&](LaneId lane, Moment start, Moment end) {
+        Nanos time = 0;
+        for (auto flow = std::ranges::lower_bound(recording.flows, start, {}, &Flow::sent);
+             flow != recording.flows.end() && flow->sent < end; ++flow)
+            if (const auto kernel =
+                    flow->from == lane ? spanAt(recording, flow->to, 0, flow->arrived + 1) : std::nullopt;
+                kernel && isKernelSite(recording.sites[kernel->site]))
+                time += kernel->end - kernel->start;
+        return time;
+    };
     std::map<std::pair<std::int32_t, std::int32_t>, std::vector<Nanos>> repeats;
-    for (const Lane& lane : recording.lanes)
-        for (const Track& track : lane.tracks)
-            for (std::size_t row = 0; row < track.size(); ++row)
-                if (const Site& site = recording.sites[track.sites[row]]; site.program >= 0 && site.op.block == 0)
-                    repeats[{site.program, site.op.index}].push_back(
-                        std::max<Nanos>(track.ends[row] - track.starts[row], 1));
+    for (LaneId lane = 0; lane < std::ssize(recording.lanes); ++lane) {
+        for (const Track& track : recording.lanes[lane].tracks) {
+            for (std::size_t row = 0; row < track.size(); ++row) {
+                const Site& site = recording.sites[track.sites[row]];
+                if (site.program < 0 || site.op.block != 0)
+                    continue;
+                const Moment start = track.starts[row], end = track.ends[row];
+                if (const Nanos time = onDevice ? launchedIn(lane, start, end) : end - start; time > 0)
+                    repeats[{site.program, site.op.index}].push_back(time);
+            }
+        }
+    }
     std::vector<std::vector<std::optional<Work>>> works;
     for (const ProgramPtr& program : recording.programs)
         works.push_back(workOfEachOp(*program, batch));

@@ -129,7 +129,7 @@ private Q_SLOTS:
             const WorkspacePtr workspace = test::openText(fmt::format(
                 "model: {{layers: 4, hidden: 1024, heads: 16, sequence: 1024, dtype: float16, global_batch: 4}}\n"
                 "parallel: {{{}}}\nfidelity: shapes\n"
-                "cluster: {{host: {{dispatch: 40us, pass_overhead: 2ms, step_overhead: 3ms}}}}",
+                "cluster: {{host: {{dispatch: 40us, skew: 50us, pass_overhead: 2ms, step_overhead: 3ms}}}}",
                 layout));
             const ModelJob job = test::must(readModelJob(*workspace->scenario));
             const Nanos quick = test::must(predictStep(job.model, job.layout, workspace->job->cluster)).stepTime;
