@@ -171,6 +171,8 @@ private:
     Program m_startup;
 };
 
+/// A larger model keeps only its ranks' final programs, which saves half of their memory.
+constexpr std::int64_t kMostOpsWithEveryPass = 4000;
 constexpr std::array kRolesInOrder = {OpRole::Forward, OpRole::Backward, OpRole::Optimize};
 
 Result<RankSpec> oneDeviceOf(ModelSpec model, const NamedTensors& given) {
@@ -211,9 +213,11 @@ private:
     absl::flat_hash_map<std::string, int> m_writers;
 };
 
-std::vector<PassStage> passesOf(const ModelSpec& model, const ParallelLayout& layout) {
+std::vector<PassStage> passesOf(const ModelSpec& model, const ParallelLayout& layout, bool stepByStep) {
     const std::string recompute = model.recompute ? ", running each layer again first" : "";
     const std::string zero = layout.zero > 0 && layout.dp > 1 ? fmt::format(", under ZeRO {}", layout.zero) : "";
+    if (!stepByStep)
+        return {{"partition", fmt::format("Each rank's whole step under {}{}.", describe(layout), zero)}};
     return {{"partition", fmt::format("Each rank's forward pass under {}.", describe(layout))},
             {"backward", fmt::format("Appends the gradients{}, and what sums them over ranks.", recompute)},
             {"update", fmt::format("Appends {}{}.", model.optimizer, zero)}};
@@ -251,17 +255,20 @@ Result<ParallelPlan> planModel(const ModelSpec& model, const ParallelLayout& lay
     plan.source = plan.twin.main;
     const Units units = SS_TRY(makeUnits(model, layout));
     const Origins origins(*plan.source);
-    plan.stages = passesOf(model, layout);
+    const bool stepByStep = plan.source->opCount() <= kMostOpsWithEveryPass;
+    plan.stages = passesOf(model, layout, stepByStep);
     const std::size_t ranksOfStage = static_cast<std::size_t>(layout.dp) * layout.mp;
     for (int stage = 0; stage < layout.pp; ++stage) {
         if (progress.stopRequested())
             return cancelled();
         StageWriter writer(model, layout, units, stage);
-        for (std::size_t pass = 0; pass < kRolesInOrder.size(); ++pass) {
-            writer.write(kRolesInOrder[pass]);
+        auto pass = plan.stages.begin();
+        for (const OpRole role : kRolesInOrder) {
+            writer.write(role);
+            if (!stepByStep && role != kRolesInOrder.back())
+                continue;
             origins.mark(writer.main());
-            std::vector<ProgramPtr>& programs = plan.stages[pass].programs;
-            programs.insert(programs.end(), ranksOfStage, std::make_shared<const Program>(writer.main()));
+            (pass++)->programs.resize((stage + 1) * ranksOfStage, std::make_shared<const Program>(writer.main()));
         }
         for (const Variable& variable : writer.main().variables())
             if (variable.layout)

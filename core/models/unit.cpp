@@ -41,6 +41,9 @@ public:
 
         std::vector<Op>& ops = m_unit.program.blocks[0].ops;
         for (std::size_t index = 0; index < kPieces; ++index) {
+            // With the attribute in place, a stage's copies need no room to grow.
+            for (Op& op : m_pieces[index])
+                training::setRole(op, op.role);
             std::ranges::move(m_pieces[index], std::back_inserter(ops));
             m_unit.starts[index + 1] = ops.size();
         }

@@ -131,6 +131,11 @@ void Document::open(const std::vector<std::filesystem::path>& paths) {
           });
 }
 
+void Document::open(const std::vector<std::filesystem::path>& paths, const OpenOptions& options) {
+    start([paths, options](Progress& progress) { return openWorkspace(paths, options, progress); },
+          [this, paths](WorkspacePtr workspace) { show(std::move(workspace), paths); });
+}
+
 void Document::reopen(const OpenOptions& options, const QString& text) {
     start([paths = m_paths, options](Progress& progress) { return openWorkspace(paths, options, progress); },
           [this, text](WorkspacePtr workspace) {

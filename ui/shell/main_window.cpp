@@ -10,6 +10,7 @@
 #include "ui/welcome/welcome_page.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "workspace/values_cost.h"
 
 #include <QApplication>
 #include <QBoxLayout>
@@ -92,7 +93,14 @@ MainWindow::MainWindow() {
     connect(m_welcome, &WelcomePage::folderDialogWanted, this, &MainWindow::chooseFolder);
     connect(m_welcome, &WelcomePage::workbenchWanted, this, [this] { showPerspective("reshard"); });
     connect(&m_document, &Document::opened, this, &MainWindow::showOpened);
-    connect(&m_document, &Document::failed, this, [this](const Error& error) { m_banner->say(qt(error.text())); });
+    connect(&m_document, &Document::failed, this, [this](const Error& error) {
+        m_banner->say(qt(error.text()));
+        // Where an edit asked for Values, what is open stays, and there is nothing else to open.
+        const std::vector<std::filesystem::path> refused = {error.where.file};
+        if (error.code == kTooBigForValues && refused != m_document.paths())
+            m_banner->offer("Open with Shapes",
+                            [this, refused] { m_document.open(refused, {.fidelity = Fidelity::Shapes}); });
+    });
     connect(&m_document, &Document::workspaceChanged, this, [this] {
         m_banner->hide();
         refreshChrome();

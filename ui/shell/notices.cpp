@@ -36,7 +36,7 @@ private:
 } // namespace
 
 Banner::Banner(const Document& document, QWidget* parent)
-    : QFrame(parent), m_document(document), m_icon(new QLabel), m_text(plainLabel()) {
+    : QFrame(parent), m_document(document), m_icon(new QLabel), m_text(plainLabel()), m_offer(new QPushButton) {
     setObjectName("banner");
     setAccessibleName("Message");
     m_text->setWordWrap(true);
@@ -49,7 +49,12 @@ Banner::Banner(const Document& document, QWidget* parent)
     row->setSpacing(8);
     row->addWidget(m_icon);
     row->addWidget(m_text, 1);
+    row->addWidget(m_offer);
     row->addWidget(buttonFor(dismiss));
+    connect(m_offer, &QPushButton::clicked, this, [this] {
+        hide();
+        m_accept();
+    });
     hide();
 }
 
@@ -62,7 +67,15 @@ void Banner::say(const QString& text, Severity severity) {
     setProperty("severity", isError ? "error" : "warning");
     style()->unpolish(this);
     style()->polish(this);
+    m_offer->hide();
     show();
+}
+
+void Banner::offer(const QString& text, std::function<void()> accept) {
+    m_accept = std::move(accept);
+    m_offer->setText(text);
+    m_offer->show();
+    m_offer->setFocus();
 }
 
 QString Banner::text() const {

@@ -9,6 +9,7 @@
 
 class QLabel;
 class QProgressBar;
+class QPushButton;
 
 namespace shardscope {
 
@@ -22,6 +23,8 @@ public:
     explicit Banner(const Document& document, QWidget* parent = nullptr);
 
     void say(const QString& text, Severity severity = Severity::Error);
+    /// Adds a button to what was last said.
+    void offer(const QString& text, std::function<void()> accept);
     /// Empty while it is hidden.
     QString text() const;
 
@@ -29,6 +32,8 @@ private:
     const Document& m_document;
     QLabel* m_icon;
     QLabel* m_text;
+    QPushButton* m_offer;
+    std::function<void()> m_accept;
 };
 
 /// Dims `covered` and floats the phase and Cancel over it, once the document's work has proved not to be quick.
