@@ -289,9 +289,13 @@ void RankActor::finishCall(Context& context, const Completion& completion) {
             continue;
         addRow(context, stream.lane, completion.start, completion.end, stream.calls.front().attempt.site,
                completion.call);
-        stream.last =
-            m_ended[completion.ticket] = {completion.ticket, completion.call, completion.start, completion.end};
+        stream.last = {completion.ticket, completion.call, completion.start, completion.end};
+        // Nothing waits for one send by its ticket. On thousands of ranks, what is kept here adds up.
+        if (stream.calls.front().attempt.kind != CommKind::Send)
+            m_ended[completion.ticket] = *stream.last;
         stream.calls.erase(stream.calls.begin());
+        if (stream.calls.empty())
+            stream.calls.shrink_to_fit();
         --stream.joined;
         return joinReadyCalls(context, stream);
     }
