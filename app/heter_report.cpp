@@ -47,11 +47,14 @@ Json stageJson(const heter::Stage& stage) {
 
 Json boundaryJson(const heter::Boundary& boundary) {
     Json variables = Json::array();
-    for (const auto& [variable, reason] : boundary.variables)
+    for (const auto& [variable, reason, relayed, unused, paddleOmits] : boundary.variables)
         variables.push_back({{"name", variable.name},
                              {"shape", variable.shape ? Json(*variable.shape) : Json()},
                              {"dtype", nameOf(variable.dtype)},
-                             {"reason", reason}});
+                             {"reason", reason},
+                             {"relayed", relayed},
+                             {"unused", unused},
+                             {"paddle_omits", paddleOmits}});
     return {{"from", boundary.from}, {"to", boundary.to}, {"message", boundary.message}, {"variables", variables}};
 }
 
@@ -91,7 +94,7 @@ std::string splitText(const heter::Split& split, const ps::Config& config) {
                                           stages);
     for (const heter::Boundary& boundary : split.boundaries) {
         TextTable tensors{{"tensor", "shape", "type", "why"}};
-        for (const auto& [variable, reason] : boundary.variables)
+        for (const auto& [variable, reason, relayed, unused, paddleOmits] : boundary.variables)
             tensors.rows.push_back(
                 {variable.name,
                  variable.shape ? fmt::format("[{}]", fmt::join(*variable.shape, ", ")) : std::string(kUnknownText),

@@ -45,17 +45,44 @@ public:
         SS_TRY(m_splitting.dealOps());
         m_splitting.addBoundary(kA, kB, m_sent[kA]);
         m_splitting.addBoundary(kB, kA, m_sent[kB]);
+        for (Boundary& boundary : split.boundaries)
+            for (Crossing& crossing : boundary.variables)
+                crossing.paddleOmits = m_bypassing.contains(crossing.variable.name);
         warnOfRawData();
         warnOfPaddle(joint);
         buildA();
         buildB();
-        split.steps = {{"parties", "B has the ops labelled gpu:1 and gpu:3, and A all others."},
-                       {"joints", fmt::format("A sends {}, and B returns {}.",
-                                              formatCount(std::ssize(m_sent[kA]), "tensor"), m_sent[kB].size())}};
+        split.steps = {{"parties", "B has the ops labelled gpu:1 and gpu:3, and A all others.", partyDecisions()},
+                       {"joints",
+                        fmt::format("A sends {}, and B returns {}.", formatCount(std::ssize(m_sent[kA]), "tensor"),
+                                    m_sent[kB].size()),
+                        jointDecisions()},
+                       {"programs", "Each party gets its own ops, a message and its sends.", addedOps(split)}};
         return {};
     }
 
 private:
+    std::vector<Decision> partyDecisions() const {
+        std::vector<Decision> decisions;
+        for (std::size_t index = 0; index < m_ops.size(); ++index) {
+            const Seat seat = m_splitting.seats[index];
+            const std::string label = labelOf(m_ops[index]);
+            decisions.push_back({m_splitting.split.nameOf(seat.stage), Splitting::describe(m_ops[index]),
+                                 seat.backward ? "backward" : "forward",
+                                 label.empty() ? "It has no label." : fmt::format("Its label is '{}'.", label),
+                                 seat.stage, m_ops[index].origin});
+        }
+        return decisions;
+    }
+
+    std::vector<Decision> jointDecisions() const {
+        std::vector<Decision> decisions;
+        for (const int party : {kA, kB})
+            for (const auto& [name, reason] : m_sent[party])
+                decisions.push_back({m_splitting.split.nameOf(party), name, "leaves", reason, party});
+        return decisions;
+    }
+
     Result<const Op*> findJoint(std::string_view label, char party) {
         for (const Op& op : m_ops)
             if (!isBackward(op) && labelOf(op) == label)
@@ -92,7 +119,8 @@ private:
                     continue;
                 const bool added =
                     m_sent[source.stage].emplace(name, fmt::format("Read by {}.", Splitting::describe(op))).second;
-                if (added && (source.stage == kA || !ps::writes(joint, m_program.find(forwardName(name)))))
+                if (added && (source.stage == kA || !ps::writes(joint, m_program.find(forwardName(name)))) &&
+                    m_bypassing.insert(name).second)
                     m_planning.warn("paddle_missplit",
                                     fmt::format("Paddle would not send '{}', which bypasses the joint.", name),
                                     "This plan sends it. On Paddle, pass all that the parties share through A's joint.",
@@ -212,6 +240,7 @@ private:
     const std::vector<Op>& m_ops;
     /// What leaves each party.
     std::vector<Reasons> m_sent = std::vector<Reasons>(2);
+    Names m_bypassing;
     /// The program's data, with the parties that read each.
     std::map<std::string, std::set<int>> m_data;
 };

@@ -25,12 +25,15 @@ public:
             if (!context.sparse)
                 half({0, true}).persistables.emplace(context.gradients.front(),
                                                      "Paddle counts every send to this half.");
-        m_split.steps.push_back({"sets", "Each half's variables are sorted by whether it reads or writes them."});
+        m_split.steps.push_back(
+            {"sets", "Each half's variables are sorted by whether it reads or writes them.", std::move(m_sorted)});
         joinAndTrim();
         for (int stage = 0; stage <= m_last; ++stage)
             buildProgram(stage);
-        m_split.steps.push_back({"programs", fmt::format("The stages are joined by {}.",
-                                                         formatCount(std::ssize(m_split.boundaries), "message"))});
+        m_split.steps.push_back(
+            {"programs",
+             fmt::format("The stages are joined by {}.", formatCount(std::ssize(m_split.boundaries), "message")),
+             addedOps(m_split)});
     }
 
 private:
@@ -83,21 +86,31 @@ private:
                 writers.emplace(name, who);
         }
         Half& sets = half(seat);
+        const std::string where = describe(seat);
+        const auto put = [&](Reasons& set, const char* verdict, const std::string& name, std::string reason) {
+            m_sorted.push_back({where, name, verdict, reason, seat.stage});
+            set.emplace(name, std::move(reason));
+        };
         for (const auto& [name, reader] : readers) {
             const auto writer = writers.find(name);
             if (isSetAside(part.program, name))
-                sets.persistables.emplace(name, fmt::format("A persistable or its gradient, read by {}.", reader));
+                put(sets.persistables, "persistables", name,
+                    fmt::format("A persistable or its gradient, read by {}.", reader));
             else if (writer != writers.end())
-                sets.privates.emplace(name, fmt::format("Written by {} and read by {}.", writer->second, reader));
+                put(sets.privates, "private", name,
+                    fmt::format("Written by {} and read by {}.", writer->second, reader));
             else
-                sets.entrance.emplace(name, fmt::format("Read by {}, and not written in this half.", reader));
+                put(sets.entrance, "entrance", name, fmt::format("Read by {}, and not written in this half.", reader));
         }
         for (const auto& [name, writer] : writers) {
             m_writers[name] = seat;
+            if (readers.contains(name))
+                continue;
             if (isSetAside(part.program, name))
-                sets.persistables.emplace(name, fmt::format("A persistable or its gradient, written by {}.", writer));
-            else if (!readers.contains(name))
-                sets.exit.emplace(name, fmt::format("Written by {}, and not read in this half.", writer));
+                put(sets.persistables, "persistables", name,
+                    fmt::format("A persistable or its gradient, written by {}.", writer));
+            else
+                put(sets.exit, "exit", name, fmt::format("Written by {}, and not read in this half.", writer));
         }
     }
 
@@ -133,26 +146,38 @@ private:
 
     /// An exit becomes exactly its message. The last forward exit and the first backward one have none, and stay whole.
     void joinAndTrim() {
-        std::int64_t trimmed = 0, relayed = 0, crossing = 0;
+        std::vector<Decision> joined, trimmed;
+        std::int64_t relayed = 0;
         const auto cut = [&](Seat seat, int to, const Reasons& message) {
             Reasons& exit = half(seat).exit;
             for (const auto& entry : exit)
-                trimmed += message.contains(entry.first) ? 0 : 1;
-            for (const auto& entry : message)
-                relayed += entry.second.starts_with("Relayed") ? 1 : 0;
-            crossing += std::ssize(message);
+                if (!message.contains(entry.first))
+                    trimmed.push_back({describe(seat), entry.first, "trimmed",
+                                       fmt::format("{} Stage {} does not ask for it.", entry.second, to), seat.stage});
+            for (const auto& [name, reason] : message) {
+                relayed += reason.starts_with("Relayed") ? 1 : 0;
+                joined.push_back({describe(seat), name, exit.contains(name) ? "in the exit" : "added to the exit",
+                                  reason, seat.stage});
+            }
             exit = message;
             m_splitting.addBoundary(seat.stage, to, message);
+            for (Crossing& crossing : m_split.boundaries.back().variables) {
+                const std::string& name = crossing.variable.name;
+                crossing.paddleOmits = seat.backward && (!isGradient(name) || isSetAside(m_splitting.program, name));
+            }
         };
         for (int stage = 0; stage < m_last; ++stage)
             cut({stage, false}, stage + 1, m_forward[stage]);
         for (int stage = m_last; stage > 0; --stage)
             cut({stage, true}, stage - 1, m_backward[stage]);
+        m_split.steps.push_back({"joints",
+                                 fmt::format("The cuts carry {}, with {} among them.",
+                                             formatCount(std::ssize(joined), "tensor"), formatCount(relayed, "relay")),
+                                 joined});
         m_split.steps.push_back(
-            {"joints", fmt::format("The cuts carry {}, with {} among them.", formatCount(crossing, "tensor"),
-                                   formatCount(relayed, "relay"))});
-        m_split.steps.push_back(
-            {"trim", fmt::format("The exits lose {} that no other stage reads.", formatCount(trimmed, "variable"))});
+            {"trim",
+             fmt::format("The exits lose {} that no other stage reads.", formatCount(std::ssize(trimmed), "variable")),
+             trimmed});
     }
 
     const Boundary& forwardFrom(int stage) const { return m_split.boundaries[stage]; }
@@ -186,6 +211,7 @@ private:
     std::vector<Reasons> m_forward;
     std::vector<Reasons> m_backward;
     std::map<std::string, Seat> m_writers;
+    std::vector<Decision> m_sorted;
 };
 
 } // namespace

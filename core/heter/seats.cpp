@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "heter/placement.h"
 
 #include <algorithm>
 #include <numeric>
@@ -13,11 +14,6 @@ namespace shardscope::heter {
 namespace {
 
 using Order = std::vector<std::size_t>;
-
-std::string deviceOf(const Op& op) {
-    const std::string device = op.attributes.string("op_device").value_or("");
-    return device == "gpu" || device == "xpu" ? device : "cpu";
-}
 
 bool hasGradientType(const Op& op) {
     return op.type.find("_grad") != std::string::npos;
@@ -49,19 +45,60 @@ public:
         for (const Stage& stage : m_stages)
             devices.push_back(stage.device);
         auto& steps = m_splitting.split.steps;
-        steps.push_back({"move sums", fmt::format("Paddle moves {} up to the op that writes the last part.",
-                                                  formatCount(m_moved, "gradient sum"))});
-        steps.push_back(
-            {"runs", fmt::format("The ops form {} on one device each.", formatCount(std::ssize(m_runs), "run"))});
-        steps.push_back(
-            {"pair", fmt::format("{} into the stages {}.",
-                                 fault.empty() ? "The runs pair up" : "Gradient ops follow their forward ops",
-                                 join(devices, ", "))});
+        steps.push_back({"move sums",
+                         fmt::format("Paddle moves {} up to the op that writes the last part.",
+                                     formatCount(std::ssize(m_moved), "gradient sum")),
+                         m_moved});
+        steps.push_back({"runs",
+                         fmt::format("The ops form {} on one device each.", formatCount(std::ssize(m_runs), "run")),
+                         m_runDecisions});
+        steps.push_back({"pair",
+                         fmt::format("{} into the stages {}.",
+                                     fault.empty() ? "The runs pair up" : "Gradient ops follow their forward ops",
+                                     join(devices, ", ")),
+                         pairDecisions()});
         return {};
     }
 
 private:
     int stageCount() const { return static_cast<int>(m_stages.size()); }
+
+    static Decision about(const Op& op, std::string where, std::string verdict, std::string reason, int stage = -1) {
+        return {std::move(where), Splitting::describe(op), std::move(verdict), std::move(reason), stage, op.origin};
+    }
+
+    std::vector<Decision> pairDecisions() const {
+        std::vector<Decision> decisions;
+        for (std::size_t index = 0; index < m_ops.size(); ++index) {
+            const Op& op = m_ops[index];
+            const Seat seat = m_seats[index];
+            const std::string& device = m_stages[seat.stage].device;
+            const char* reason = op.role == OpRole::Forward ? "It is in this run of forward ops."
+                                 : !seat.backward           ? "It seeds the loss's gradient, which counts as forward."
+                                 : hasGradientType(op)      ? "Its forward op is in this stage."
+                                                            : "What it reads is complete in this stage.";
+            decisions.push_back(about(op, describe(seat), device, reason, seat.stage));
+        }
+        return decisions;
+    }
+
+    void noteRuns() {
+        for (std::size_t number = 0; number < m_runs.size(); ++number) {
+            const Order& run = m_runs[number];
+            const std::string where = fmt::format("run {}", number);
+            if (run.empty()) {
+                m_runDecisions.push_back({where, "the sends", "cpu", "They end the program, on the CPU."});
+                continue;
+            }
+            const Op& first = m_ops[run.front()];
+            const std::string label = first.attributes.string("op_device").value_or("");
+            m_runDecisions.push_back(
+                about(first, where, deviceOf(first),
+                      fmt::format("It has {}, and starts a run of {} that ends with {}.",
+                                  label.empty() ? "no op_device" : fmt::format("the op_device '{}'", label),
+                                  formatCount(std::ssize(run), "op"), Splitting::describe(m_ops[run.back()]))));
+        }
+    }
 
     void seatForward() {
         for (std::size_t index = 0; index < m_ops.size(); ++index) {
@@ -134,12 +171,15 @@ private:
                                                Splitting::describe(first), m_stages.front().device),
                                    "Put the first ops under device_guard('cpu').", m_splitting.placeOf(first));
         std::vector<Texts> forward(m_stages.size());
+        std::vector<std::vector<std::int64_t>> indices(m_stages.size());
         std::vector<bool> paired(m_stages.size());
         for (std::size_t index = 0; index < m_ops.size(); ++index) {
-            if (m_seats[index].backward)
+            if (m_seats[index].backward) {
                 paired[m_seats[index].stage] = true;
-            else
-                forward[m_seats[index].stage].push_back(Splitting::describe(m_ops[index]));
+                continue;
+            }
+            forward[m_seats[index].stage].push_back(Splitting::describe(m_ops[index]));
+            indices[m_seats[index].stage].push_back(m_ops[index].origin.index);
         }
         // The first stage always has a backward half, since the sends are in it.
         for (int stage = 1; stage < stageCount(); ++stage)
@@ -148,15 +188,24 @@ private:
                                        fmt::format("Stage {}, with {} on the {}, has no gradient ops to pair with.",
                                                    stage, listInWords(forward[stage], 4), m_stages[stage].device),
                                        "Put these ops on the device of the stage before or after.",
-                                       m_splitting.placeOf(m_ops[m_firstOps[stage]]));
+                                       m_splitting.placeOf(m_ops[m_firstOps[stage]]), {{"ops", indices[stage]}});
+        std::vector<std::int64_t> firsts;
+        Texts openers;
+        for (int stage = 1; stage < stageCount(); ++stage) {
+            const Op& op = m_ops[m_firstOps[stage]];
+            firsts.push_back(op.origin.index);
+            openers.push_back(Splitting::describe(op));
+        }
         if (m_stages.size() != config.heterWorkers.size() + 1)
             return planning.refuse(
                 "stage_count",
-                fmt::format("The ops' devices make {} after the first, but 'workers' has {}.",
+                fmt::format("The ops' devices make {} after the first{}, but 'workers' has {}.",
                             formatCount(stageCount() - 1, "stage"),
+                            openers.empty() ? "" : ", from " + listInWords(openers, 4),
                             formatCount(std::ssize(config.heterWorkers), "number")),
                 "Give a number for each stage after the first. Only 'gpu' and 'xpu', with no index, leave the CPU.",
-                {.source = config.where});
+                {.op = firsts.empty() ? OpRef{} : m_ops[m_firstOps[1]].origin, .source = config.where},
+                {{"ops", firsts}});
         if (forward.front().size() == 1)
             planning.warn("paddle_raises", "Paddle raises on a first stage of one op, since it never closes that run.",
                           "Put a second op in the first stage.", m_splitting.placeOf(m_ops[m_firstOps.front()]));
@@ -192,7 +241,9 @@ private:
                     continue;
                 after[index].push_back(sum->second);
                 moved[sum->second] = true;
-                ++m_moved;
+                m_moved.push_back(about(m_ops[sum->second], "", "moved",
+                                        fmt::format("It now follows {}, which writes the last part of '{}@GRAD'.",
+                                                    Splitting::describe(op), variable)));
                 waiting.erase(sum);
             }
         }
@@ -237,6 +288,7 @@ private:
         // The sends end the program, on the CPU.
         if (device != "cpu")
             m_runs.emplace_back();
+        noteRuns();
         const int runs = static_cast<int>(m_runs.size()), last = stageCount() - 1;
         if (runs != 2 * last + 1) {
             const auto stray = std::ranges::find_if(m_runs, [&](const Order& run) {
@@ -287,7 +339,8 @@ private:
     Order m_firstOps;
     std::map<std::string, std::vector<int>> m_producers;
     std::vector<Order> m_runs;
-    std::int64_t m_moved = 0;
+    std::vector<Decision> m_moved;
+    std::vector<Decision> m_runDecisions;
     Place m_faultPlace;
 };
 

@@ -32,12 +32,18 @@ Result<void> fillSplit(Splitting& splitting) {
     const ps::Config& config = splitting.planning.request.config;
     for (Op& op : std::exchange(splitting.program.blocks.front().ops, {})) {
         if (!op.blocks.empty())
-            return fail(splitting.program.locationOf(op), "{} has a block of its own; control flow cannot be split yet",
-                        Splitting::describe(op));
+            return splitting.planning.refuse(
+                "control_flow",
+                fmt::format("The split takes only the outermost block, but {} has one of its own.",
+                            Splitting::describe(op)),
+                "Unroll the loop, or compute both branches and choose with 'where'.",
+                ps::placeOf(splitting.program, op));
         if (!ps::isOptimizerOp(op) && !ps::isLearningRateOp(op))
             splitting.ops.push_back(std::move(op));
     }
-    return config.federated ? splitParties(splitting) : splitPipeline(splitting);
+    SS_TRY(config.federated ? splitParties(splitting) : splitPipeline(splitting));
+    auditCuts(splitting);
+    return {};
 }
 
 } // namespace
@@ -79,6 +85,29 @@ Op listenOp(const std::vector<std::pair<std::string, int>>& blocks, int fanIn) {
     op.attributes.set("message_to_block_id", routes);
     op.attributes.set("fanin", std::int64_t{fanIn});
     return op;
+}
+
+std::string describe(Seat seat) {
+    return fmt::format("stage {} {}", seat.stage, seat.backward ? "backward" : "forward");
+}
+
+std::vector<Decision> addedOps(const Split& split) {
+    std::vector<Decision> decisions;
+    for (int stage = 0; stage < std::ssize(split.stages); ++stage) {
+        const std::vector<Block>& blocks = split.stages[stage].program->blocks;
+        for (std::size_t block = 0; block < blocks.size(); ++block)
+            for (const Op& op : blocks[block].ops)
+                if (!op.reason.empty())
+                    decisions.push_back({fmt::format("{}, block {}", split.nameOf(stage), block), op.type, "added",
+                                         op.reason, stage, op.origin});
+    }
+    return decisions;
+}
+
+std::string Split::nameOf(int stage) const {
+    const std::string& device = stages[stage].device;
+    return device.empty() ? std::string(stage == 0 ? "party A" : "party B")
+                          : fmt::format("stage {} ({})", stage, device);
 }
 
 std::string Splitting::describe(const Op& op) {
@@ -127,7 +156,7 @@ void Splitting::addBoundary(int from, int to, const Reasons& variables) {
                       .message = fmt::format("{}_joint_{}_{}@{}", from < to ? "forward" : "backward", from + 1, to + 1,
                                              planning.request.config.federated ? "fl_ps" : "Heter")};
     for (const auto& [name, reason] : variables)
-        boundary.variables.push_back({program.variable(program.find(name)), reason});
+        boundary.variables.push_back({.variable = program.variable(program.find(name)), .reason = reason});
     split.boundaries.push_back(std::move(boundary));
 }
 

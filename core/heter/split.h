@@ -38,6 +38,12 @@ struct Stage {
 struct Crossing {
     Variable variable;
     std::string reason;
+    /// The stage that gets it only passes it on.
+    bool relayed = false;
+    /// No op behind the cut reads its elements, at most its shape.
+    bool unused = false;
+    /// Paddle would leave it out of the sender's list.
+    bool paddleOmits = false;
 };
 
 /// One message between neighbouring stages, which count from 0.
@@ -49,10 +55,25 @@ struct Boundary {
     std::vector<Crossing> variables;
 };
 
+/// One thing that a step decided about an op, a run of ops or a variable.
+struct Decision {
+    /// "stage 1 forward".
+    std::string where;
+    std::string subject;
+    /// "entrance", "moved", "trimmed".
+    std::string verdict;
+    std::string reason;
+    /// -1 where it concerns no one stage.
+    int stage = -1;
+    /// In the one-device program. Without one, the subject may be a variable.
+    OpRef op;
+};
+
 /// What one step of the algorithm did.
 struct Step {
     std::string name;
     std::string summary;
+    std::vector<Decision> decisions;
 };
 
 struct Split {
@@ -60,6 +81,12 @@ struct Split {
     /// In the order that one batch crosses them.
     std::vector<Boundary> boundaries;
     std::vector<Step> steps;
+
+    /// The messages over the cut below stage `cut`.
+    const Boundary& down(int cut) const { return boundaries[cut]; }
+    const Boundary& up(int cut) const { return boundaries[boundaries.size() - 1 - cut]; }
+    /// "stage 1 (gpu)", "party A".
+    std::string nameOf(int stage) const;
 };
 
 /// Cuts the program of a heter or federated job, whose tables `plan` holds, and adds its findings to `plan`. If the

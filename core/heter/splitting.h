@@ -63,6 +63,15 @@ bool isBackward(const Op& op);
 /// `heter_listen_and_serv`, which runs the given block for each message.
 Op listenOp(const std::vector<std::pair<std::string, int>>& blocks, int fanIn);
 
+/// "stage 1 forward".
+std::string describe(Seat seat);
+
+/// The ops that the passes put into the stages' programs, with their reasons.
+std::vector<Decision> addedOps(const Split& split);
+
+/// Marks what is only relayed or never used, and reports that and the lists that Paddle gets wrong.
+void auditCuts(Splitting& splitting);
+
 /// Gives each op of a heter job its seat and each stage its device. It may reorder the ops.
 Result<void> seatOps(Splitting& splitting);
 Result<void> splitPipeline(Splitting& splitting);

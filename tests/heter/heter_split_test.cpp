@@ -207,7 +207,8 @@ class HeterSplitTest : public QObject {
 private Q_SLOTS:
     void relaysTheLabelAndSendsEachGradientOnce() {
         const SplitOutcome outcome = splitOf(threeStages("w2").request({3, 2}));
-        QVERIFY(outcome.plan.findings.empty());
+        QCOMPARE(outcome.plan.findings.size(), 1U);
+        QCOMPARE(outcome.message("relayed_tensor"), "Stage 1 (gpu) only passes on label.");
         QCOMPARE(outcome.crossing(0), (Texts{"a", "label"}));
         QCOMPARE(outcome.crossing(1), (Texts{"b", "label"}));
         QCOMPARE(outcome.crossing(3), Texts{"a@GRAD"});
