@@ -100,7 +100,7 @@ private:
     void weigh(Design design) {
         if (!m_space.fixedCuts && !splits(design))
             return;
-        std::vector<StageCost> costs = costsOf(design, m_profile, m_settings, m_pace);
+        std::vector<StageCost> costs = costsOf(design, m_profile, m_settings);
         for (const int trainers : m_space.trainers) {
             std::ranges::fill(design.workers, 1);
             design.workers.front() = trainers;
@@ -181,7 +181,7 @@ Ranking rankDesigns(const Profile& profile, const Settings& settings, Pace pace,
 }
 
 Design withoutSpareWorkers(Design design, const Profile& profile, const Settings& settings, Pace pace) {
-    std::vector<StageCost> costs = costsOf(design, profile, settings, pace);
+    std::vector<StageCost> costs = costsOf(design, profile, settings);
     const double rate = boundOf(costs, settings, pace).rate;
     for (int stage = 1; stage < design.stages(); ++stage) {
         for (costs[stage].workers = 1; boundOf(costs, settings, pace).rate < rate;)

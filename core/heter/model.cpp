@@ -25,13 +25,13 @@ class Profiler {
 public:
     Profiler(const Program& program, const Settings& settings)
         : m_program(program), m_settings(settings), m_values(program.variables().size()),
-          m_lives(program.variables().size()), m_completers(program.variables().size(), -1) {
+          m_lives(program.variables().size()) {
         m_out.outline = outlineOf(program);
         const std::size_t size = m_out.outline.forward.size() + 1;
         for (const auto& entry : settings.devices)
             m_out.forward[entry.first] = m_out.backward[entry.first] = std::vector<Nanos>(size);
         m_out.gradientOps.resize(size);
-        m_out.pushed = m_out.down = m_out.up = std::vector<Bytes>(size);
+        m_out.down = m_out.up = std::vector<Bytes>(size);
         m_out.pinned = 2;
     }
 
@@ -49,16 +49,13 @@ public:
         for (std::size_t index = 0; index < ops.size(); ++index)
             if (const int owner = m_out.outline.owners[index]; owner >= 0)
                 SS_TRY(visit(ops[index], owner, rows));
-        for (VarId id = 0; id < std::ssize(m_values); ++id) {
+        for (VarId id = 0; id < std::ssize(m_values); ++id)
             close(id);
-            if (m_completers[id] >= 0)
-                m_out.pushed[m_completers[id] + 1] += std::max<Bytes>(m_values[id].bytes(), 0);
-        }
         for (auto* times : {&m_out.forward, &m_out.backward})
             for (auto& entry : *times)
                 accumulateInPlace(entry.second);
         accumulateInPlace(m_out.gradientOps);
-        for (auto* bytes : {&m_out.pushed, &m_out.down, &m_out.up})
+        for (auto* bytes : {&m_out.down, &m_out.up})
             accumulateInPlace(*bytes);
         return std::move(m_out);
     }
@@ -102,9 +99,6 @@ private:
             m_values[id] = std::move(result->outputs[i]);
             if (!variable.persistable)
                 m_lives[id] = Lifetime{std::max<Bytes>(m_values[id].bytes(), 0), owner, owner, owner};
-            if (const VarId weight = m_program.find(forwardName(variable.name));
-                variable.name.ends_with("@GRAD") && weight != kNoVar && m_program.variable(weight).persistable)
-                m_completers[id] = owner;
         }
         return {};
     }
@@ -124,7 +118,6 @@ private:
     const Settings& m_settings;
     std::vector<Value> m_values;
     std::vector<std::optional<Lifetime>> m_lives;
-    std::vector<int> m_completers;
     Names m_remote;
     Profile m_out;
 };
@@ -136,7 +129,7 @@ Result<Profile> profileOf(const Program& program, const NamedTensors& feeds, std
     return Profiler(program, settings).run(feeds, rows);
 }
 
-std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings, Pace pace) {
+std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings) {
     std::vector<StageCost> costs(design.starts.size());
     const bool measured = settings.stageTimes.size() == costs.size();
     for (int stage = 0; stage < design.stages(); ++stage) {
@@ -148,7 +141,6 @@ std::vector<StageCost> costsOf(const Design& design, const Profile& profile, con
                             measured ? settings.stageTimes[stage].backward : within(profile.backward.at(device)),
                         .down = profile.down[to],
                         .up = profile.up[from],
-                        .pushed = pace.sync ? within(profile.pushed) : 0,
                         .workers = design.workers[stage],
                         .slots = settings.slotsOf(device)};
     }
@@ -183,7 +175,7 @@ Bound boundOf(std::span<const StageCost> stages, const Settings& settings, Pace 
         const int served = (threads + stage.workers - 1) / stage.workers;
         const auto both = static_cast<double>(stage.forward + stage.backward);
         const double device = (pace.sync ? outside : 0) + served * group * both / std::min(stage.slots, served);
-        const double wire = served * group * onWire(stage.down + stage.up + stage.pushed);
+        const double wire = served * group * onWire(stage.down + stage.up);
         raise(device, Limit::Device, index);
         raise(wire, Limit::Link, index);
         bound.stageNanos.push_back(std::max(device, wire));

@@ -13,8 +13,6 @@ struct Profile {
     std::map<std::string, std::vector<Nanos>> forward;
     std::map<std::string, std::vector<Nanos>> backward;
     std::vector<int> gradientOps;
-    /// The dense gradients that are completed.
-    std::vector<Bytes> pushed;
     /// Not sums: what a cut just before each position carries down and up, relays included.
     std::vector<Bytes> down;
     std::vector<Bytes> up;
@@ -37,14 +35,13 @@ struct Pace {
 struct StageCost {
     Nanos forward = 0;
     Nanos backward = 0;
-    /// What it sends to the next stage, to the one before, and, in sync mode, to the servers.
+    /// What it sends to the next stage, and to the one before.
     Bytes down = 0;
     Bytes up = 0;
-    Bytes pushed = 0;
     int workers = 1;
     int slots = 1;
 };
-std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings, Pace pace);
+std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings);
 
 /// What holds the throughput down.
 enum class Limit : std::uint8_t { Device, Link, RoundTrip };

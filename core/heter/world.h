@@ -1,0 +1,87 @@
+#pragma once
+
+// What the processes of one heter or federated run share.
+
+#include "heter/feeder.h"
+#include "sim/actor.h"
+
+#include <array>
+
+namespace shardscope::heter {
+
+/// One op of a half, as a worker meets it.
+struct Turn {
+    enum class Kind : std::uint8_t { Compute, Table, Message };
+
+    const Instruction* instruction = nullptr;
+    Kind kind = Kind::Compute;
+    /// Its share of a measured stage time; 0 where the device prices it.
+    Nanos fixed = 0;
+    /// For a message: its boundary.
+    int boundary = -1;
+};
+
+/// A stage's program, ready to run.
+struct StageCode {
+    std::shared_ptr<const Executable> executable;
+    /// Forward, and then backward.
+    std::array<std::vector<Turn>, 2> halves;
+    /// The fetched variables that each half writes.
+    std::array<std::vector<VarId>, 2> fetches;
+    ProcessId firstProcess = 0;
+};
+
+/// A micro-batch's tensors on their way over a cut.
+struct Parcel final : Payload {
+    Passage passage;
+    int boundary = 0;
+    std::vector<Value> values;
+    /// No micro-batch of its thread follows before a flush.
+    bool endsPass = false;
+    /// Party B's own data for this batch. It does not cross: it only keeps the two parties' samples aligned.
+    NamedTensors ownData;
+};
+
+/// What a client and the coordinator say to each other.
+struct Note final : Payload {
+    enum class Kind : std::uint8_t { Report, Receipt, Answer };
+
+    Kind kind = Kind::Report;
+    int client = 0;
+    int round = 0;
+    Strategy strategy = Strategy::Join;
+};
+/// About what Paddle's info and strategy strings take.
+inline constexpr Bytes kNoteBytes = 64;
+
+/// The sites of rows and messages that are no op's.
+struct OwnSites {
+    SiteId startup = 0, bubble = 0, queue = 0, barrier = 0, flush = 0;
+    SiteId report = 0, receipt = 0, answer = 0, poll = 0, query = 0, sleep = 0;
+    /// By boundary.
+    std::vector<SiteId> messages;
+};
+
+struct World {
+    const Setup& setup;
+    const Job& job;
+    const Split& split;
+    ps::Service& service;
+    Feeder& feeder;
+    NamedTensors initial;
+    std::vector<StageCode> stages;
+    OwnSites sites;
+    ProcessId coordinator = -1;
+    /// In Shapes the servers get zeros. They are kept by shape.
+    std::map<Shape, Tensor> zeros;
+
+    const Settings& settings() const { return setup.settings; }
+    const ps::Config& config() const { return setup.request.config; }
+    int threads() const { return config().trainers * settings().threads; }
+    int lastStage() const { return static_cast<int>(stages.size()) - 1; }
+    bool hasValues() const { return job.fidelity == Fidelity::Values; }
+    /// Each step ends in `send_barrier`.
+    bool inLockStep() const { return service.plan().mode != ps::Mode::Async; }
+};
+
+} // namespace shardscope::heter
