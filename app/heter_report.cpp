@@ -75,16 +75,12 @@ std::string section(std::string_view title, const TextTable& table) {
 }
 
 std::string splitText(const heter::Split& split, const ps::Config& config) {
-    const auto nameOfStage = [&](int stage) {
-        return config.federated ? std::string(stage == 0 ? "party A" : "party B")
-                                : fmt::format("stage {} ({})", stage, split.stages[stage].device);
-    };
     TextTable steps, stages{{"", "workers", "forward ops", "backward ops", "tables", "sends"}};
     for (const heter::Step& step : split.steps)
         steps.rows.push_back({step.name, step.summary});
     for (int index = 0; index < std::ssize(split.stages); ++index) {
         const heter::Stage& stage = split.stages[index];
-        stages.rows.push_back({nameOfStage(index), std::to_string(stage.workers), formatRuns(stage.forward.ops),
+        stages.rows.push_back({split.nameOf(index), std::to_string(stage.workers), formatRuns(stage.forward.ops),
                                formatRuns(stage.backward.ops), formatRuns(stage.tables),
                                stage.sends.empty() ? "none" : listInWords(stage.sends, 3)});
     }
@@ -100,7 +96,7 @@ std::string splitText(const heter::Split& split, const ps::Config& config) {
                  variable.shape ? fmt::format("[{}]", fmt::join(*variable.shape, ", ")) : std::string(kUnknownText),
                  std::string(nameOf(variable.dtype)), reason});
         text += section(
-            fmt::format("From {} to {}: {}", nameOfStage(boundary.from), nameOfStage(boundary.to), boundary.message),
+            fmt::format("From {} to {}: {}", split.nameOf(boundary.from), split.nameOf(boundary.to), boundary.message),
             tensors);
     }
     return text;
@@ -126,8 +122,14 @@ void addSplit(const heter::Split& split, const ps::Config& config, Report& repor
     }
     for (const heter::Boundary& boundary : split.boundaries)
         json["boundaries"].push_back(boundaryJson(boundary));
-    for (const heter::Step& step : split.steps)
-        json["split_steps"].push_back({{"name", step.name}, {"summary", step.summary}});
+    for (const heter::Step& step : split.steps) {
+        Json decisions = Json::array();
+        for (const heter::Decision& one : step.decisions)
+            decisions.push_back(
+                {{"where", one.where}, {"subject", one.subject}, {"verdict", one.verdict}, {"reason", one.reason}});
+        json["split_steps"].push_back(
+            {{"name", step.name}, {"summary", step.summary}, {"decisions", std::move(decisions)}});
+    }
     report.text += splitText(split, config);
 }
 

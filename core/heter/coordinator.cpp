@@ -7,6 +7,11 @@
 
 namespace shardscope::heter {
 
+std::string ClientRound::text() const {
+    return !strategy ? std::string(dropped ? "dropped" : "no answer")
+                     : fmt::format("{}{}", nameOf(*strategy), stale ? " (stale)" : "");
+}
+
 Yield CoordinatorActor::resume(Context& context, const Wakeup& wakeup) {
     m_context = &context;
     m_now = wakeup.time;

@@ -87,6 +87,7 @@ private:
         Result<Evaluation> result = evaluate(m_program, op, inputs, {.values = false, .batchSize = rows});
         if (!result)
             return failAt(m_program.locationOf(op), result.error());
+        m_out.flops += result->work.flops;
         for (const auto& [device, cluster] : m_settings.devices)
             (isBackward(op) ? m_out.backward : m_out.forward)[device][owner + 1] +=
                 ps::isRemoteLookup(op) ? 0 : cluster.computeTime(result->work);

@@ -18,6 +18,7 @@ struct Profile {
     std::vector<Bytes> up;
     /// Suggestions keep this many ops on the trainers: the remote lookups, and the two that Paddle needs.
     int pinned = 0;
+    double flops = 0;
 };
 
 /// Follows the shapes of one micro-batch of `feeds` through the one-device program.

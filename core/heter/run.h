@@ -112,6 +112,9 @@ struct ClientRound {
     /// The answer was meant for an earlier report.
     bool stale = false;
     bool dropped = false;
+
+    /// "join", "wait (stale)", "dropped".
+    std::string text() const;
 };
 
 /// One of the coordinator's queries for reports.

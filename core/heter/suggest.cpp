@@ -1,6 +1,7 @@
 #include "heter/suggest.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "heter/designs.h"
 
 #include <algorithm>
@@ -137,6 +138,24 @@ private:
 };
 
 } // namespace
+
+std::string Suggestion::summary() const {
+    std::vector<std::string> machines;
+    for (const auto& [device, count] : available)
+        if (count > 0)
+            machines.push_back(fmt::format("{} {}", count, device));
+    const std::string list = machines.empty() ? "no machines" : listInWords(machines);
+    if (best.empty())
+        return fmt::format("Nothing fits {}: a pipeline needs its trainers on CPUs, and an accelerator.", list);
+    return fmt::format("For {}: {} bounded, {} simulated. {}", list, formatCount(weighed, "design"),
+                       formatCount(simulated),
+                       proven ? "None of the others can be faster." : "One that was not simulated may be faster.");
+}
+
+std::string Suggestion::gainOf(const TriedDesign& tried) const {
+    const double now = current.throughput.samples();
+    return now > 0 ? fmt::format("{:.2f}×", tried.throughput.samples() / now) : std::string(kUnknownText);
+}
 
 Setup withDesign(Setup setup, const Design& design) {
     setup.settings.moves = movesOf(design, outlineOf(*setup.request.programs.front().main));

@@ -20,6 +20,11 @@ struct Suggestion {
     std::int64_t simulated = 0;
     /// No other cut into as many stages could be faster, since none has a higher bound than the best's throughput.
     bool proven = false;
+
+    /// How it was found and how sure it is, in a sentence or two.
+    std::string summary() const;
+    /// "2.40×", against the current design.
+    std::string gainOf(const TriedDesign& tried) const;
 };
 
 /// The job with this design's devices and workers.

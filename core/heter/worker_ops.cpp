@@ -81,6 +81,9 @@ Result<void> WorkerActor::runTurn(Thread& thread, const Turn& turn) {
     recordWrites(slot, m_now, std::nullopt);
     for (const VarId id : instruction.inputs)
         showAgain(id, slot);
+    if (turn.kind == Turn::Kind::Message)
+        for (const Crossing& crossing : m_world->split.boundaries[turn.boundary].variables)
+            showAgain(program().find(crossing.variable.name), slot);
 
     Work work;
     if (turn.kind == Turn::Kind::Compute) {
@@ -205,7 +208,6 @@ void WorkerActor::sendParcel(Thread& thread, int boundary) {
     Bytes bytes = kTensorHeader + 4;
     for (const Crossing& crossing : cut.variables) {
         const VarId id = program().find(crossing.variable.name);
-        showAgain(id, resident.slot);
         const Bytes size = parcel->values.emplace_back(m_interpreter.store().read(id)).bytes();
         parcel->passage.sizes.push_back(size);
         bytes += kTensorHeader + std::max<Bytes>(size, 0);

@@ -1,0 +1,197 @@
+#include "workspace/heter_report.h"
+
+#include "analysis/twin.h"
+#include "base/units.h"
+#include "io/cluster_file.h"
+#include "io/faults.h"
+#include "io/heter_scenario.h"
+#include "io/npz.h"
+#include "io/ps_batches.h"
+#include "io/yaml_field.h"
+#include "ps/planning.h"
+#include "sim/value_vault.h"
+#include "workspace/ps_plan.h"
+
+#include <algorithm>
+
+namespace shardscope {
+namespace {
+
+/// Past this, computing every value would take more than a few seconds.
+constexpr double kMostHeterFlops = 3e10;
+
+/// The steps that the feeds have; 1 if they do not say.
+int stepsInFeeds(const Job& job, const Program& main) {
+    for (const auto& [name, tensor] : job.feeds)
+        if (const VarId id = main.find(name);
+            id != kNoVar && main.variable(id).shape.value_or(tensor.shape()).size() < tensor.shape().size())
+            return std::max(static_cast<int>(tensor.shape().front()), 1);
+    return 1;
+}
+
+Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& options, Progress& progress) {
+    const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
+                                           "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
+                                           "paddle", "ps",    "data",    "faults",  "ordering"};
+    heter::Setup setup{.request = SS_TRY(readPsJob(scenario, options.corrected, progress)).request};
+    for (const auto& [key, place] : scenario.keys)
+        if (std::ranges::count(read, key) == 0 && !options.planOnly)
+            return fail(place, "a heter or federated job cannot be run with '{}'", key);
+    const Program& main = *setup.request.programs.front().main;
+    Job& job = setup.job;
+    job = {.seed = scenario.seed, .fetch = scenario.fetch, .assume = scenario.assume};
+    const std::string& cluster = options.cluster.empty() ? scenario.cluster : options.cluster;
+    job.cluster = SS_TRY(loadCluster(cluster.empty() ? "a100" : cluster));
+    setup.settings = SS_TRY(readHeterSettings(scenario, setup.request.config, job.cluster));
+    // The servers are CPUs, on the stages' network.
+    job.cluster.device = setup.settings.deviceOf("cpu").device;
+    job.cluster.costs = setup.settings.deviceOf("cpu").costs;
+    if (!scenario.parameters.empty())
+        job.parameters = SS_TRY(readNpz(scenario.parameters));
+    if (!scenario.feeds.empty())
+        job.feeds = SS_TRY(readNpz(scenario.feeds));
+    if (const YamlField* data = scenario.section("data"))
+        setup.samples = SS_TRY(readSampleSource(*data, scenario.file.parent_path(), main));
+    job.steps = options.steps.value_or(scenario.steps.value_or(stepsInFeeds(job, main)));
+    job.interventions = SS_TRY(readInterventions(scenario));
+    job.valueBudget = options.valueBudget.value_or(kDefaultValueBudget);
+    return setup;
+}
+
+/// The split as passes, so that the graph, the inspector and the comparison of passes know each op's origin.
+std::shared_ptr<const ParallelPlan> passesOf(const HeterReport& report) {
+    const heter::Planned& planned = report.planned;
+    ParallelPlan plan{.release = std::string(ps::kRelease), .source = planned.source};
+    plan.stages.push_back({"one device", "The program as it was read, with the scenario's devices.", {planned.source}});
+    plan.ranks = planned.split ? heter::ranksOf(planned, nullptr) : std::vector{RankSpec{planned.source}};
+    if (planned.split) {
+        PassStage& cut = plan.stages.emplace_back(PassStage{"split", planned.split->steps.back().summary});
+        for (const RankSpec& rank : plan.ranks)
+            cut.programs.push_back(rank.main);
+    }
+    return std::make_shared<const ParallelPlan>(std::move(plan));
+}
+
+/// One device is a fair judge of a sync job that sees the same batches, has the same rule, and whose loss is a mean.
+bool hasFairTwin(const HeterReport& report, const Run& run) {
+    const heter::Setup& setup = report.setup;
+    const ps::Config& config = setup.request.config;
+    const bool whole = config.trainers * setup.settings.threads * config.microBatches == 1;
+    if (run.outcome != Outcome::Finished || setup.job.fidelity != Fidelity::Values || config.mode != ps::Mode::Sync ||
+        setup.samples || setup.job.interventions || !(whole || report.flows->cutsBatches) || !config.scheduler.empty())
+        return false;
+    const std::vector<Op>& ops = report.planned.source->blocks.front().ops;
+    return (whole || canonicalName(ops[report.outline.forward.back()]).starts_with("mean")) &&
+           std::ranges::none_of(ops, [&](const Op& op) {
+               return ps::isRemoteLookup(op) || (ps::isOptimizerOp(op) && op.type != "sgd") ||
+                      op.type.ends_with("data_norm") ||
+                      (!whole && (op.type == "dropout" || op.type == "batch_norm" ||
+                                  (op.role == OpRole::Optimize && !ps::isOptimizerOp(op))));
+           });
+}
+
+Result<void> runHeterTwin(const HeterReport& report, Workspace& workspace, Progress& progress) {
+    progress.begin("Running the same job on one device");
+    const ps::ProgramPair& programs = report.setup.request.programs.front();
+    Job twin = report.setup.job;
+    twin.ranks = {RankSpec{programs.main, programs.startup}};
+    workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
+    const TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
+    workspace.matchesOneDevice = comparison.matches;
+    std::ranges::copy(comparison.findings, std::back_inserter(workspace.findings));
+    return {};
+}
+
+void assumeMachines(const HeterReport& report, const Scenario& scenario, std::vector<Assumed>& assumed) {
+    const YamlField* section = scenario.section("ps")->find("heter");
+    if (section != nullptr && (section->find("devices") != nullptr || section->find("stage_times") != nullptr))
+        return;
+    const heter::Settings& settings = report.setup.settings;
+    assumed.push_back(
+        {"ps.heter.devices", "cpu",
+         fmt::format("Each worker has a host of its own, on a link of {}: a generic CPU{}.",
+                     formatBandwidth(settings.link.bandwidth),
+                     report.design ? fmt::format(", or for a GPU or XPU one {}", settings.deviceOf("gpu").device.model)
+                                   : "")});
+}
+
+} // namespace
+
+double HeterReport::boundOf(const heter::Design& other) const {
+    if (!profile || !flows)
+        return 0;
+    const std::vector<heter::StageCost> costs = heter::costsOf(other, *profile, setup.settings);
+    return heter::boundOf(costs, setup.settings, heter::paceOf(setup.request.config)).rate *
+           static_cast<double>(flows->throughput.rows);
+}
+
+ProcessId HeterReport::processOf(int stage) const {
+    ProcessId process = 0;
+    for (int before = 0; before < stage; ++before)
+        process += planned.split.value().stages[before].workers;
+    return process;
+}
+
+Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progress& progress) {
+    const Scenario& scenario = workspace.scenario.value();
+    const auto report = std::make_shared<HeterReport>();
+    report->setup = SS_TRY(heterSetupOf(scenario, options, progress));
+    heter::Setup& setup = report->setup;
+    progress.begin("Cutting the program into stages");
+    report->planned = SS_TRY(heter::planStages(setup.request, setup.settings));
+    report->outline = heter::outlineOf(*report->planned.source);
+    if (!setup.request.config.federated && report->outline.size() > 0)
+        report->design = heter::designOf(setup, report->planned);
+    workspace.heter = report;
+    workspace.plan = passesOf(*report);
+    workspace.release = ps::kRelease;
+    workspace.findings = report->planned.plan->findings;
+    if (!report->planned.split || options.planOnly)
+        return {};
+
+    if (Result<heter::Profile> profile = heter::profileOf(setup))
+        report->profile = std::move(*profile);
+    const ps::Config& config = setup.request.config;
+    const double flops = (report->profile ? report->profile->flops : 0) * config.trainers * setup.settings.threads *
+                         config.microBatches * setup.job.steps;
+    const std::optional<Fidelity> wanted = options.fidelity ? options.fidelity : scenario.fidelity;
+    setup.job.fidelity = wanted.value_or(flops > kMostHeterFlops ? Fidelity::Shapes : Fidelity::Values);
+    if (!wanted && setup.job.fidelity == Fidelity::Shapes)
+        workspace.assumed.push_back(
+            {"fidelity", "shapes",
+             fmt::format("Computing every value would take {:.3g} GFLOP, so only shapes are tracked.", flops / 1e9)});
+    if (report->profile && report->design)
+        report->bound = heter::boundOf(heter::costsOf(*report->design, *report->profile, setup.settings),
+                                       setup.settings, heter::paceOf(config));
+
+    progress.begin(fmt::format("Running {}", formatCount(std::ssize(report->planned.split->stages), "stage")));
+    heter::HeterRun result = SS_TRY(heter::runStages(setup, report->planned, progress));
+    report->flows = std::move(result.flows);
+    const auto job = std::make_shared<Job>(setup.job);
+    job->ranks = workspace.plan->ranks;
+    if (const int parts = config.trainers * setup.settings.threads * config.microBatches; parts > 1)
+        job->pipeline = Pipeline{.schedule = Schedule::FThenB, .microBatches = config.microBatches};
+    workspace.job = job;
+    workspace.run = std::make_shared<const Run>(std::move(result.run));
+    workspace.recording = workspace.run->recording;
+    workspace.ps = result.served.report;
+    std::ranges::copy(workspace.run->findings, std::back_inserter(workspace.findings));
+    std::ranges::copy(workspace.run->assumed, std::back_inserter(workspace.assumed));
+    assumeMachines(*report, scenario, workspace.assumed);
+    return hasFairTwin(*report, *workspace.run) ? runHeterTwin(*report, workspace, progress) : Result<void>();
+}
+
+Scenario scenarioWith(const Workspace& workspace, const heter::Design& design) {
+    const HeterReport& report = *workspace.heter;
+    const auto sameCuts = [&](const heter::Design& other) {
+        return other.starts == design.starts && other.devices == design.devices;
+    };
+    Scenario scenario = withWorkers(workspace.scenario.value(), design.workers);
+    if (sameCuts(report.design.value()))
+        return scenario;
+    const bool asWritten = sameCuts(heter::designOf(*report.setup.request.programs.front().main, report.outline, {}));
+    return withMoves(std::move(scenario),
+                     asWritten ? std::vector<heter::Move>() : heter::movesOf(design, report.outline));
+}
+
+} // namespace shardscope

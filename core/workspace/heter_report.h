@@ -1,0 +1,35 @@
+#pragma once
+
+#include "heter/suggest.h"
+#include "workspace/workspace.h"
+
+namespace shardscope {
+
+/// A heter or federated job: how it is cut, and how its micro-batches went through.
+struct HeterReport {
+    heter::Setup setup;
+    /// Its `split` is absent if the program cannot be cut; the findings then say why.
+    heter::Planned planned;
+    /// The forward ops and their devices. A federated job has no design.
+    heter::Outline outline;
+    std::optional<heter::Design> design;
+    /// What other designs would cost, and this one's closed-form bound. Absent where the shapes cannot be followed.
+    std::optional<heter::Profile> profile;
+    std::optional<heter::Bound> bound;
+    /// Absent if nothing ran.
+    std::optional<heter::Flows> flows;
+
+    /// The closed-form bound of any design, in samples a second; 0 if it is not known.
+    double boundOf(const heter::Design& other) const;
+    /// The first worker of a stage.
+    ProcessId processOf(int stage) const;
+};
+
+/// Plans, and unless the options say otherwise runs, the heter or federated job of `workspace.scenario`. A program that
+/// cannot be cut gives a workspace with no run, whose findings point into it.
+Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progress& progress);
+
+/// The workspace's scenario with these devices and workers.
+Scenario scenarioWith(const Workspace& workspace, const heter::Design& design);
+
+} // namespace shardscope
