@@ -143,7 +143,7 @@ std::vector<StageCost> costsOf(const Design& design, const Profile& profile, con
                         .down = profile.down[to],
                         .up = profile.up[from],
                         .workers = design.workers[stage],
-                        .slots = settings.slotsOf(device)};
+                        .atOnce = settings.slotsOf(device)};
     }
     return costs;
 }
@@ -175,7 +175,7 @@ Bound boundOf(std::span<const StageCost> stages, const Settings& settings, Pace 
         const StageCost& stage = stages[index];
         const int served = (threads + stage.workers - 1) / stage.workers;
         const auto both = static_cast<double>(stage.forward + stage.backward);
-        const double device = (pace.sync ? outside : 0) + served * group * both / std::min(stage.slots, served);
+        const double device = (pace.sync ? outside : 0) + served * group * both / std::min(stage.atOnce, served);
         const double wire = served * group * onWire(stage.down + stage.up);
         raise(device, Limit::Device, index);
         raise(wire, Limit::Link, index);

@@ -40,7 +40,8 @@ struct StageCost {
     Bytes down = 0;
     Bytes up = 0;
     int workers = 1;
-    int slots = 1;
+    /// How many threads a worker runs at once.
+    int atOnce = 1;
 };
 std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings);
 

@@ -33,7 +33,7 @@ Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& o
     const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
                                            "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
                                            "paddle", "ps",    "data",    "faults",  "ordering"};
-    heter::Setup setup{.request = SS_TRY(readPsJob(scenario, options.corrected, progress)).request};
+    heter::Setup setup{.request = SS_TRY(readPsInputs(scenario, options.corrected, progress)).request};
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0 && !options.planOnly)
             return fail(place, "a heter or federated job cannot be run with '{}'", key);

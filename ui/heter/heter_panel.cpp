@@ -20,7 +20,7 @@ namespace {
 class HeterPanel final : public Panel {
 public:
     explicit HeterPanel(Document& document)
-        : Panel(document), m_tabs(new QTabBar), m_change(new ElidedLabel), m_view(new PipelineView(document)),
+        : Panel(document), m_tabs(new QTabBar), m_change(new ElidedLabel(document)), m_view(new PipelineView(document)),
           m_steps(new SplitStepsPage(document)), m_suggestions(new SuggestionsPage(document)) {
         auto* pages = new QStackedWidget;
         for (QWidget* page : std::initializer_list<QWidget*>{m_view, m_steps, m_suggestions})

@@ -1,0 +1,19 @@
+title: What does a lost federated client cost?
+about: >
+  Two parties train one model, and a coordinator picks two of three clients for each round. Client 2 goes silent
+  before round 3. Tick Corrected to see the rounds without the defects of Paddle's coordinator.
+program: main.pdmodel
+startup: startup.pdmodel
+steps: 8
+fetch: [mean_0.tmp_0]
+ps:
+  mode: fl
+  trainers: 3
+  heter: {workers: [1]}
+  coordinator:
+    steps_per_round: 2
+    clients_per_round: 2
+    drop: {2: 3}
+    timeout: 2ms
+    interval: 500us
+    poll: 100us
