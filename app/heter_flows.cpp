@@ -35,6 +35,7 @@ void addStageLoads(const heter::Split& split, const heter::Flows& flows, Json& j
                                   {"backward_us", heterMicros(load.backward)},
                                   {"queue_wait_us", heterMicros(load.queueWait)},
                                   {"longest_queue", load.peakQueue},
+                                  {"waits_for_servers", load.atServers},
                                   {"workers", std::move(workers)}});
         table.rows.push_back({split.nameOf(stage), formatCount(std::ssize(load.workers)), formatTime(load.forward),
                               formatTime(load.backward), formatPercent(load.busy), formatPercent(load.linkBusy),

@@ -3,6 +3,7 @@
 #include "app/heter_report.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "io/heter_writer.h"
 #include "io/ps_protos.h"
 #include "workspace/ps_plan.h"
 
@@ -294,13 +295,11 @@ Result<std::optional<Report>> reportPsPlan(const std::string& input, bool correc
         return describedReport(tables);
     }
     Report report{.json = planJson(job->plan), .text = planText(job->plan), .findings = job->plan.findings};
-    if (job->split) {
-        if (!out.empty())
-            return fail(Location{input}, "the stages of a heter or federated job cannot be written yet; use --json");
+    if (job->split)
         addSplit(*job->split, job->plan.config, report);
-    }
     if (!out.empty() && !job->plan.refused) {
-        const auto files = SS_TRY(writePsPlan(job->plan, out, job->inputs));
+        const auto files = SS_TRY(job->split ? writeStages(job->plan, *job->split, out, job->inputs)
+                                             : writePsPlan(job->plan, out, job->inputs));
         for (const std::filesystem::path& file : files)
             report.json["written"].push_back(file.string());
         report.text += fmt::format("\nWrote {} to {}.\n", formatCount(std::ssize(files), "file"), out);

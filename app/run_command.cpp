@@ -1,5 +1,6 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
+#include "app/heter_report.h"
 #include "app/model_summary.h"
 #include "app/prediction_json.h"
 #include "app/what_if_options.h"
@@ -232,9 +233,13 @@ public:
     Result<Report> run(Progress& progress) override {
         const Budgets budgets = SS_TRY(m_budgets.read());
         const WorkspacePtr workspace = SS_TRY(m_interventions.open(m_inputs, SS_TRY(m_job.read()), progress));
+        if (workspace->heter && !workspace->run)
+            return Report{.text = "The program cannot be split.\n", .findings = workspace->findings};
         if (!workspace->run)
             return fail(Location{m_inputs.front()}, "this is not a job that can be simulated");
         Report report{runJson(*workspace), runText(*workspace), workspace->findings};
+        if (workspace->heter)
+            addFlows(*workspace->heter, report);
         SS_TRY(reportSavedCheckpoints(*workspace, m_out, report, progress));
         std::ranges::move(checkBudgets(budgets, *workspace), std::back_inserter(report.findings));
         if (!m_out.empty())

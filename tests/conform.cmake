@@ -20,4 +20,4 @@ add_conform_test(reshard corpus/paddle/reshard)
 add_conform_test(checkpoint corpus/paddle/checkpoint
     --only "^(?!.*distcp-3.3-(both-axes-to-block-mp3|dp2-mp2-to-block-mp4|mp4-to-block-mp3))")
 add_conform_test(traces corpus/paddle/traces)
-add_conform_test(heter-plan corpus/paddle/heter --command plan)
+add_conform_test(heter corpus/paddle/heter)

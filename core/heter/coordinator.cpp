@@ -83,6 +83,7 @@ void CoordinatorActor::endQuery(bool timedOut) {
     addRow(m_world->sites.query);
     for (const Note& report : m_held)
         query.stalled.push_back(report.client);
+    std::ranges::sort(query.stalled);
     std::vector<int> clients;
     for (int client = 0; client < m_world->config().trainers; ++client) {
         if (corrected() ? m_owed.contains(client) : m_stored.contains(client))

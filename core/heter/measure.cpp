@@ -11,6 +11,8 @@ namespace {
 
 /// Below this share no device or link is the limit: the micro-batches in flight are too few to fill one.
 constexpr double kFull = 0.75;
+/// Threads that wait longer than this for the servers are why.
+constexpr double kMuchAtServers = 0.25;
 /// Paddle's `microbatch_id` is ten times the thread plus the micro-batch.
 constexpr int kMostMicroBatchIds = 10;
 
@@ -115,6 +117,10 @@ Finding limitFinding(const World& world, const Flows& flows) {
         finding.message = fmt::format("the link out of {} limits the job to {}: it is in use {} of the time", name,
                                       rate, formatPercent(load.linkBusy));
         finding.fix = "Move the cut to where less crosses, or give the stage more workers.";
+    } else if (throughput.limit == Limit::Servers) {
+        finding.message = fmt::format("the servers limit the job to {}: {} waits for them {} of the time", rate, name,
+                                      formatPercent(load.atServers));
+        finding.fix = "Add threads, so that one computes while another waits; or add servers, or use larger batches.";
     } else {
         finding.message = fmt::format("bubbles limit the job to {}: even {}, the fullest, is busy only {} of the time",
                                       rate, name, formatPercent(load.busy));
@@ -139,6 +145,13 @@ std::string formatSamples(double perSecond) {
         return fmt::format("{:.3g} samples/s", perSecond);
     const double unit = std::pow(10, std::floor(std::log10(perSecond)) - 2);
     return formatCount(std::llround(std::round(perSecond / unit) * unit)) + " samples/s";
+}
+
+std::string describe(Limit limit, const std::string& stage) {
+    return limit == Limit::Device    ? stage
+           : limit == Limit::Link    ? "the link out of " + stage
+           : limit == Limit::Servers ? "waits for the servers in " + stage
+                                     : "bubbles";
 }
 
 Bytes Flows::meanBytes(std::size_t boundary, int variable) const {
@@ -179,6 +192,7 @@ Flows measureFlows(const World& world, std::span<WorkerResults* const> workers, 
     for (int stage = 0; stage <= world.lastStage(); ++stage) {
         StageLoad& load = flows.stages[stage];
         Mean forward, backward, wait;
+        load.atServers = 1;
         for (WorkerResults* worker :
              workers.subspan(world.stages[stage].firstProcess, world.split.stages[stage].workers)) {
             addPhases(*worker, recording.processes[worker->load.process]);
@@ -194,6 +208,8 @@ Flows measureFlows(const World& world, std::span<WorkerResults* const> workers, 
                                                         world.settings().slotsOf(world.split.stages[stage].device));
             worker->load.busy = share(busy / static_cast<double>(slots));
             worker->load.linkBusy = share(onWire[worker->load.process]);
+            if (const auto threads = static_cast<double>(worker->load.threads.size()); threads > 0)
+                load.atServers = std::min(load.atServers, share(static_cast<double>(worker->load.atServers) / threads));
             load.busy = std::max(load.busy, worker->load.busy);
             load.linkBusy = std::max(load.linkBusy, worker->load.linkBusy);
             load.peakQueue = std::max(load.peakQueue, worker->peakQueue);
@@ -212,6 +228,11 @@ Flows measureFlows(const World& world, std::span<WorkerResults* const> workers, 
                                : load.busy >= load.linkBusy ? Limit::Device
                                                             : Limit::Link;
         }
+    }
+    if (const auto most = std::ranges::max_element(flows.stages, {}, &StageLoad::atServers);
+        throughput.limit == Limit::RoundTrip && most->atServers > kMuchAtServers) {
+        throughput.limit = Limit::Servers;
+        throughput.stage = static_cast<int>(most - flows.stages.begin());
     }
     throughput.crossing = 0;
     for (std::size_t boundary = 0; boundary < flows.passages.size(); ++boundary) {

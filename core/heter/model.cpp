@@ -149,7 +149,8 @@ std::vector<StageCost> costsOf(const Design& design, const Profile& profile, con
 }
 
 std::string_view nameOf(Limit limit) {
-    return limit == Limit::Device ? "device" : limit == Limit::Link ? "link" : "round_trip";
+    constexpr std::string_view kNames[] = {"device", "link", "round_trip", "servers"};
+    return kNames[static_cast<std::size_t>(limit)];
 }
 
 Bound boundOf(std::span<const StageCost> stages, const Settings& settings, Pace pace) {

@@ -45,8 +45,8 @@ struct StageCost {
 };
 std::vector<StageCost> costsOf(const Design& design, const Profile& profile, const Settings& settings);
 
-/// What holds the throughput down.
-enum class Limit : std::uint8_t { Device, Link, RoundTrip };
+/// What holds the throughput down. The bound knows nothing of the servers.
+enum class Limit : std::uint8_t { Device, Link, RoundTrip, Servers };
 std::string_view nameOf(Limit limit);
 
 struct Bound {

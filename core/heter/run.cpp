@@ -273,7 +273,10 @@ Result<HeterRun> runStages(const Setup& setup, const Planned& planned, Progress&
         append(coordinatorFindings(result.flows, *setup.settings.coordinator, world.coordinator));
     }
     append(flowFindings(world, result.flows, *recording));
-    append(result.served.findings);
+    // Each dense parameter has a table of its own, and one note about them all is enough.
+    for (const Finding& finding : result.served.findings)
+        if (finding.severity != Severity::Info || std::ranges::count(run.findings, finding.code, &Finding::code) == 0)
+            run.findings.push_back(finding);
     if (auto finding = findUnsupportedOps(std::vector{planned.source}, job.fidelity))
         run.findings.push_back(std::move(*finding));
     for (const auto& [name, value] : result.served.parameters)

@@ -69,6 +69,8 @@ struct WorkerLoad {
     /// The shares of the run for which its device and its outgoing link were in use.
     double busy = 0;
     double linkBusy = 0;
+    /// Over all its threads: pulls, full queues and, in a trainer, barriers.
+    Nanos atServers = 0;
 };
 
 struct StageLoad {
@@ -81,6 +83,8 @@ struct StageLoad {
     /// Of its fullest worker.
     double busy = 0;
     double linkBusy = 0;
+    /// The share of the run for which a thread waits for the servers, on the worker where that is least.
+    double atServers = 0;
 };
 
 struct Throughput {
@@ -100,6 +104,8 @@ struct Throughput {
 };
 /// "12,400 samples/s".
 std::string formatSamples(double perSecond);
+/// "the link out of stage 1", where `stage` is what to call the limiting one.
+std::string describe(Limit limit, const std::string& stage);
 
 /// What one client did with one round of the coordinator.
 struct ClientRound {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace shardscope::heter {
 namespace {
@@ -70,16 +71,20 @@ public:
             keep(m_out.current);
 
         m_progress.begin("Simulating the best cuts");
-        double untried = ranking.unlistedRate;
-        for (const RankedDesign& ranked : ranking.designs) {
-            const bool settled = ranked.rate < fastest() || m_effort > kEffort;
-            if (settled && m_out.simulated > kFewestSimulations) {
-                untried = ranked.rate;
-                break;
-            }
+        std::multimap<double, Design, std::greater<>> waiting;
+        for (const RankedDesign& ranked : ranking.designs)
+            waiting.emplace(ranked.rate, ranked.design);
+        while (!waiting.empty() && (m_out.simulated <= kFewestSimulations ||
+                                    (waiting.begin()->first >= fastest() && m_effort <= kEffort))) {
+            const Design design = std::move(waiting.extract(waiting.begin()).mapped());
             m_progress.setFraction(m_effort / kEffort);
-            SS_TRY(consider(ranked.design));
+            SS_TRY(consider(design));
+            // Fewer workers load the servers less, which the bound does not see.
+            for (const Design& leaner : leanerThan(design))
+                if (m_queued.emplace(leaner.starts, leaner.devices, leaner.workers).second)
+                    waiting.emplace(boundFor(leaner), leaner);
         }
+        const double untried = std::max(ranking.unlistedRate, waiting.empty() ? 0 : waiting.begin()->first);
         if (!m_out.best.empty())
             SS_TRY(
                 consider(withoutSpareWorkers(m_out.best.front().design, m_profile, m_setup.settings, paceOf(config))));
@@ -92,6 +97,23 @@ public:
 
 private:
     double fastest() const { return m_out.best.empty() ? 0 : m_out.best.front().throughput.rate(); }
+
+    double boundFor(const Design& design) const {
+        return boundOf(costsOf(design, m_profile, m_setup.settings), m_setup.settings, paceOf(m_setup.request.config))
+            .rate;
+    }
+
+    /// For each later stage, the design in which its fullest worker serves the next larger number of threads.
+    std::vector<Design> leanerThan(const Design& design) const {
+        const int threads = design.workers.front() * m_setup.settings.threads;
+        std::vector<Design> designs;
+        for (int stage = 1; stage < design.stages(); ++stage)
+            if (const int fewer = design.workers[stage] - 1; fewer > 0) {
+                const int served = (threads + fewer - 1) / fewer;
+                designs.emplace_back(design).workers[stage] = (threads + served - 1) / served;
+            }
+        return designs;
+    }
 
     Result<void> consider(const Design& design) {
         if (std::ranges::count(m_out.best, design, &TriedDesign::design) == 0)
@@ -134,6 +156,7 @@ private:
     Progress& m_progress;
     Profile m_profile;
     double m_effort = 0;
+    std::set<std::tuple<std::vector<int>, std::vector<std::string>, std::vector<int>>> m_queued;
     Suggestion m_out;
 };
 

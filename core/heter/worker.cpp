@@ -138,11 +138,20 @@ void WorkerActor::passGate() {
         endGate(sites.flush);
         return beginPass();
     }
-    if (m_gate == Gate::Starting)
+    if (m_gate == Gate::Starting) {
+        // All begin together, so that no micro-batch waits for a stage that is still pulling.
+        m_gate = Gate::Gathering;
+        m_gateTicket = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
+        return endGate(sites.startup);
+    }
+    if (m_gate == Gate::Gathering) {
         m_results.ready = m_now;
-    else if (m_world->inLockStep())
+    } else if (m_world->inLockStep()) {
         m_results.barriers.push_back(m_now);
-    endGate(m_gate == Gate::Starting ? sites.startup : m_world->inLockStep() ? sites.barrier : sites.flush);
+        if (m_stage == 0)
+            m_results.load.atServers += (m_now - m_threads.front().since) * std::ssize(m_threads);
+    }
+    endGate(m_gate == Gate::Gathering ? sites.startup : m_world->inLockStep() ? sites.barrier : sites.flush);
     if (m_nextStep >= m_world->job.steps)
         m_gate = Gate::Over;
     else if (m_stage == 0 && m_world->coordinator >= 0)
@@ -302,10 +311,10 @@ void WorkerActor::halt(Context& context, std::span<const Completion> /*stalled*/
     if (state() != Yield::Wait || context.killedAt() != kNever)
         return;
     const OwnSites& sites = m_world->sites;
-    const SiteId site = m_gate == Gate::Working    ? sites.bubble
-                        : m_gate == Gate::Starting ? sites.startup
-                        : m_gate == Gate::Closing  ? (m_world->inLockStep() ? sites.barrier : sites.flush)
-                                                   : sites.poll;
+    const SiteId site = m_gate == Gate::Working   ? sites.bubble
+                        : m_gate < Gate::Working  ? sites.startup
+                        : m_gate == Gate::Closing ? (m_world->inLockStep() ? sites.barrier : sites.flush)
+                                                  : sites.poll;
     const Moment began = process().endedAt;
     for (Thread& thread : m_threads)
         addRow(thread, end, site);

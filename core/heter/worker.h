@@ -69,7 +69,7 @@ private:
         NamedTensors data;
     };
     /// What the whole worker waits for. Tasks start only while it is `Working`.
-    enum class Gate : std::uint8_t { Starting, Working, Closing, Reporting, Polling, Refreshing, Over };
+    enum class Gate : std::uint8_t { Starting, Gathering, Working, Closing, Reporting, Polling, Refreshing, Over };
 
     // worker.cpp: queues, passes and the coordinator.
     void start();

@@ -186,6 +186,7 @@ void WorkerActor::takeReply(Thread& thread) {
     m_interpreter.store().enter(slot);
     for (auto& [id, tensor] : m_client.take(thread.ticket))
         m_interpreter.write(id, m_world->hasValues() ? std::move(tensor) : tensor.withoutElements());
+    m_results.load.atServers += m_now - thread.since;
     addRow(thread, m_now, site);
     recordWrites(slot, m_now, site);
     thread.state = Thread::State::WantsDevice;

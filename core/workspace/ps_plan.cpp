@@ -1,5 +1,7 @@
 #include "workspace/ps_plan.h"
 
+#include "heter/run.h"
+#include "io/heter_scenario.h"
 #include "io/ps_scenario.h"
 #include "io/recognise.h"
 #include "workspace/bare_inputs.h"
@@ -52,11 +54,12 @@ Result<PsInputs> readPsInputs(const Scenario& scenario, bool corrected, Progress
 Result<PlannedPsJob> planPsJob(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit) {
     PsInputs read = SS_TRY(readPsInputs(scenario, corrected, progress, allowSplit));
     progress.begin("Planning tables and trainers");
-    ps::Plan plan = SS_TRY(ps::planJob(read.request));
-    std::optional<heter::Split> stages;
-    if (read.request.config.isSplit() && !plan.refused)
-        stages = SS_TRY(heter::splitJob(read.request, plan));
-    return PlannedPsJob{std::move(plan), std::move(read.inputs), std::move(stages)};
+    if (!read.request.config.isSplit())
+        return PlannedPsJob{SS_TRY(ps::planJob(read.request)), std::move(read.inputs)};
+    // Of the settings only the moves change a plan, so any cluster will do.
+    const heter::Settings settings = SS_TRY(readHeterSettings(scenario, read.request.config, {}));
+    heter::Planned stages = SS_TRY(heter::planStages(read.request, settings));
+    return PlannedPsJob{*stages.plan, std::move(read.inputs), std::move(stages.split)};
 }
 
 Result<std::optional<PlannedPsJob>> planPsJob(const fs::path& input, bool corrected, Progress& progress,

@@ -156,6 +156,13 @@ std::multimap<OpRef, std::size_t> findingsOf(const Workspace& workspace, const S
             byOrigin.emplace(place.op, index);
         else if (program->has(place.op))
             found.emplace(place.op, index);
+        // A finding about several ops of the one-device program lists them all.
+        for (const Detail& detail : workspace.findings[index].details)
+            if (const auto* ops = std::get_if<std::vector<std::int64_t>>(&detail.value);
+                ops && detail.key == "ops" && !place.rank)
+                for (const std::int64_t other : *ops)
+                    if (other != place.op.index)
+                        byOrigin.emplace(OpRef{place.op.block, static_cast<std::int32_t>(other)}, index);
     }
     for (int block = 0; block < std::ssize(program->blocks) && !byOrigin.empty(); ++block)
         for (int index = 0; index < std::ssize(program->blocks[block].ops); ++index)

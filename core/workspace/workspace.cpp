@@ -6,12 +6,14 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cluster/prediction.h"
+#include "io/heter_scenario.h"
 #include "sim/active_faults.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/calibration.h"
 #include "workspace/checkpoint_job.h"
 #include "workspace/checkpoint_report.h"
 #include "workspace/given_values.h"
+#include "workspace/heter_report.h"
 #include "workspace/job_builder.h"
 #include "workspace/model_job.h"
 #include "workspace/ps_run.h"
@@ -154,6 +156,8 @@ Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
 
 Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache& programs, Progress& progress) {
     const Scenario& scenario = *workspace.scenario;
+    if (namesSplitJob(scenario))
+        return runHeterJob(workspace, options, progress);
     if (scenario.keys.contains("ps"))
         return runPsJob(workspace, options, progress);
     SS_TRY(chooseLayout(workspace, options, progress));

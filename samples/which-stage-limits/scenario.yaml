@@ -4,16 +4,19 @@ about: >
   micro-batches move, then drag cut 0 up or open Suggestions.
 program: main.pdmodel
 startup: startup.pdmodel
-steps: 3
+steps: 2
 fetch: [mean_0.tmp_0]
-assume: {batch_size: 128}
+assume: {batch_size: 256}
 ps:
   mode: async
   trainers: 2
-  servers: 2
+  servers: 1
   strategy:
     pipeline_configs: {accumulate_steps: 4}
+    sparse_table_configs:
+      emb: {accessor.embed_sgd_param.name: SparseNaiveSGDRule, accessor.embedx_sgd_param.name: SparseNaiveSGDRule}
   heter:
     workers: [1, 1]
+    threads: 2
     devices: {cpu: cpu, gpu: a100}
     link: {bandwidth: 100Gb/s, latency: 10us}

@@ -169,7 +169,7 @@ private Q_SLOTS:
             setup.request.config.mode = ps::Mode::Sync;
             expected = 16.0 / 164;
         } else { // two cores serve the trainer's four threads
-            setup = timedStages({{8, 12}, {1, 1}, {1, 1}}, {1, 1, 1}, 4, 4, 4);
+            setup = timedStages({{8, 12}, {1, 1}, {1, 1}}, {1, 1, 1}, 4, 4, 8);
             setup.settings.cores = 2;
             expected = 2.0 / 20;
         }

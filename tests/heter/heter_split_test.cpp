@@ -309,7 +309,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(test::errorOf(parsePsSection("ps: {strategy: {is_fl_ps_mode: true}}", "s")), "federated");
     }
 
-    void plansButDoesNotRun() {
+    void plansOnTheCommandLine() {
         const test::Scratch scratch;
         const ps::Request request = threeStages("w2").request({1, 1});
         scratch.write("main.pdmodel", must(encodeProgramDesc(*request.programs[0].main)));
@@ -320,7 +320,6 @@ private Q_SLOTS:
         const test::CommandResult planned = test::runShardscope({"plan", file});
         QCOMPARE(planned.exitCode, 0);
         VERIFY_CONTAINS(planned.out, "From stage 1 (gpu) to stage 2 (cpu): forward_joint_2_3@Heter");
-        QCOMPARE(test::runShardscope({"run", file}).exitCode, 2);
     }
 };
 

@@ -29,7 +29,7 @@ public:
             m_tabs->addTab(name);
         m_tabs->setAccessibleName("Heter pages");
         m_tabs->setExpanding(false);
-        m_change->setAccessibleName("Effect of the last change");
+        m_change->setObjectName("Effect of the last change");
         auto* top = new QHBoxLayout;
         top->setContentsMargins(8, 0, 8, 0);
         top->setSpacing(16);

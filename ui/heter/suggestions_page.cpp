@@ -106,11 +106,9 @@ void SuggestionsPage::showResult(const Result<heter::Suggestion>& result) {
         return;
     const auto add = [&](const std::string& name, const heter::TriedDesign& tried) {
         const heter::Throughput& throughput = tried.throughput;
-        const std::string limit = throughput.rate() <= 0                     ? "cannot be split"
-                                  : throughput.limit == heter::Limit::Device ? fmt::format("stage {}", throughput.stage)
-                                  : throughput.limit == heter::Limit::Link
-                                      ? fmt::format("the link of stage {}", throughput.stage)
-                                      : "bubbles";
+        const std::string limit = throughput.rate() <= 0
+                                      ? "cannot be split"
+                                      : describe(throughput.limit, fmt::format("stage {}", throughput.stage));
         QList<QStandardItem*> row;
         for (const std::string& text :
              {name, describe(tried.design, m_report->outline), heter::formatSamples(throughput.samples()),

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "ui/document/cursor.h"
+#include "ui/inspector/heter_description.h"
 #include "ui/scene/rank_values.h"
 
 #include <algorithm>
@@ -308,6 +309,7 @@ private:
         m_out.subtitle = fmt::format("{} · {}", kind, typeOf(variable, m_state.cursor));
         if (m_out.process >= 0)
             addVersion(name);
+        addHeterReasons(m_state, m_out);
         addPlacement(variable, known);
         addUses(*owner, id);
     }
@@ -414,6 +416,8 @@ std::string Description::text() const {
 }
 
 Description describeSubject(const ViewState& state, bool anyRank) {
+    if (std::optional<Description> part = describeHeterPart(state))
+        return std::move(*part);
     return state.workspace ? Describer(state).describe(anyRank) : Description();
 }
 

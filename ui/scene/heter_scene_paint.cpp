@@ -59,14 +59,11 @@ void HeterScene::paint(QPainter& painter, const QRectF& visible, const Theme& th
 void HeterScene::paintHeading(QPainter& painter, const Theme& theme) const {
     const heter::Throughput& throughput = m_flows.throughput;
     const std::string stage = m_split.nameOf(throughput.stage);
-    const std::string title =
-        m_state.workspace->run->outcome != Outcome::Finished ? "The pipeline does not finish"
-        : throughput.rate() <= 0
-            ? "No micro-batch ran"
-            : fmt::format("{}, limited by {}", heter::formatSamples(throughput.samples()),
-                          throughput.limit == heter::Limit::Device ? stage
-                          : throughput.limit == heter::Limit::Link ? "the link out of " + stage
-                                                                   : "bubbles: too little is in flight");
+    const std::string title = m_state.workspace->run->outcome != Outcome::Finished ? "The pipeline does not finish"
+                              : throughput.rate() <= 0
+                                  ? "No micro-batch ran"
+                                  : fmt::format("{}, limited by {}", heter::formatSamples(throughput.samples()),
+                                                describe(throughput.limit, stage));
     const ps::Config& config = m_report.setup.request.config;
     std::vector<std::string> facts = {
         fmt::format(
@@ -99,7 +96,10 @@ void HeterScene::paintBlock(QPainter& painter, const QRectF& visible, int stage,
 
     QRectF head(block.bounds.left() + 9, block.bounds.top() + 3, block.bounds.width() - 16, 20);
     if (limits)
-        chipAtRight(painter, head, throughput.limit == heter::Limit::Link ? "its link limits" : "limiting",
+        chipAtRight(painter, head,
+                    throughput.limit == heter::Limit::Link      ? "its link limits"
+                    : throughput.limit == heter::Limit::Servers ? "waits for servers"
+                                                                : "limiting",
                     theme.failure, theme);
     const bool party = m_split.stages[stage].device.empty();
     const QString name = party ? QString(stage == 0 ? "Party A" : "Party B") : QString("Stage %1").arg(stage);
