@@ -8,7 +8,7 @@ steps: 2
 fetch: [mean_0.tmp_0]
 assume: {batch_size: 256}
 ps:
-  mode: async
+  mode: sync
   trainers: 2
   servers: 1
   strategy:
