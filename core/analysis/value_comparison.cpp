@@ -154,20 +154,22 @@ std::optional<FirstDifference> firstDifference(const Recording& first, const Rec
                 std::ranges::find(others, second.lanes[lane].name, [&](LaneId one) { return first.lanes[one].name; });
             if (other == others.end())
                 continue;
-            // By variable: when each write ended in the first, and how many the second has had.
-            std::map<std::string_view, std::pair<std::vector<Moment>, std::size_t>> writes;
+            // By variable: when each write began and ended in the first, and how many the second has had.
+            std::map<std::string_view, std::pair<std::vector<std::pair<Moment, Moment>>, std::size_t>> writes;
             forEachOutput(first, *other, kNever, [&](const Span& span, const std::string& name) {
-                writes[name].first.push_back(span.end);
+                writes[name].first.emplace_back(span.start, span.end);
                 return true;
             });
             const Moment until = found ? *found->place.moment - 1 : kNever;
             forEachOutput(second, lane, until, [&](const Span& span, const std::string& name) {
-                auto& [ends, seen] = writes[name];
-                if (seen == ends.size() || span.end > until)
+                auto& [spans, seen] = writes[name];
+                if (seen == spans.size() || span.end > until)
                     return true;
-                const auto was = first.values->peek(process, name, ends[seen++]);
+                const std::pair<Moment, Moment> firstSpan = spans[seen++];
+                const auto was = first.values->peek(process, name, firstSpan.second);
                 const auto is = second.values->peek(process, name, span.end);
-                if (!was || !is)
+                // An op that was cut short wrote nothing, and what stands there is older.
+                if (!was || !is || was->written <= firstSpan.first || is->written <= span.start)
                     return true;
                 ValueChange change = compareTensors(name, was->value.tensor(), is->value.tensor());
                 if (change.kind != ChangeKind::Differs)

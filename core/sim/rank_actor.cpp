@@ -365,11 +365,12 @@ void RankActor::noteMemory(Process& process, const Action& action) {
     const auto value = static_cast<double>(action.memory);
     const Moment time = counter.times.empty() ? 0 : m_now + 1;
     if (!counter.times.empty() && counter.times.back() == time) {
-        counter.values.back() = value;
+        counter.values.back() = m_sampledCall ? std::max(value, counter.values.back()) : value;
     } else if (counter.values.empty() || counter.values.back() != value) {
         counter.times.push_back(time);
         counter.values.push_back(value);
     }
+    m_sampledCall = action.kind == Action::Kind::Call;
 }
 
 Yield RankActor::stop(Context& context, SiteId site, std::shared_ptr<const Fault> fault) {

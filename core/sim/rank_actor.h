@@ -119,6 +119,8 @@ private:
     std::shared_ptr<const Fault> m_fault;
     Incident m_faultPlace;
     Bytes m_peakMemory = 0;
+    /// A call on a side stream takes no time here, so the next sample falls on its own and must not hide it.
+    bool m_sampledCall = false;
     std::optional<Incident> m_outOfMemory;
 };
 

@@ -146,11 +146,20 @@ std::string describeChange(std::int64_t from, std::int64_t to, std::string (*for
 
 std::vector<ComparedFigure> headlinesOf(const RunComparison& comparison) {
     const RecordingComparison& recordings = comparison.recordings;
-    return {outcomeFigure(comparison),
-            recordings.perStep ? figureOf("step time", comparison.stepTime, formatTime)
-                               : figureOf("time", recordings.length, formatTime),
-            figureOf(recordings.perStep ? "sent per step" : "sent", recordings.sent.bytes, formatBytes),
-            figureOf("peak memory", recordings.peakMemory.bytes, formatBytes), valueFigure(comparison)};
+    std::vector<ComparedFigure> figures = {
+        outcomeFigure(comparison),
+        recordings.perStep ? figureOf("step time", comparison.stepTime, formatTime)
+                           : figureOf("time", recordings.length, formatTime),
+        figureOf(recordings.perStep ? "sent per step" : "sent", recordings.sent.bytes, formatBytes),
+        figureOf("peak memory", recordings.peakMemory.bytes, formatBytes), valueFigure(comparison)};
+    // A run that stops short does less of everything, which is no gain.
+    for (ComparedFigure& figure : std::span(figures).subspan(1, 3)) {
+        if (figures.front().verdict != 0 && figure.verdict != 0) {
+            figure.change = figures.front().verdict > 0 ? "B stops short" : "A stops short";
+            figure.verdict = 0;
+        }
+    }
+    return figures;
 }
 
 std::string describeFirstDifference(const RunComparison& comparison) {

@@ -7,7 +7,7 @@ sketch: |
   label = input([256, 64])
   w1 = parameter([256, 128])
   w2 = parameter([128, 64])
-  hidden = tanh(matmul(x, w1))
+  hidden = tanh(scale(matmul(x, w1), scale=0.0625))
   y = matmul(hidden, w2)
   loss = mean(square(subtract(y, label)))
 train: {optimizer: sgd, learning_rate: 0.1}

@@ -59,6 +59,8 @@ private slots:
         QCOMPARE(window.document().workspace()->parent, parent);
         QCOMPARE(window.document().recording()->processes[3].endedAt, cursor);
         VERIFY_CONTAINS(window.document().scenarioText(), "kill: rank 3");
+        QCOMPARE(window.find<QComboBox>("Process").currentText(), "rank 3");
+        QVERIFY(viewIn(window).scene()->differenceBounds().isEmpty());
         window.picture("fork-killed");
         window.trigger("Undo Fork");
         QCOMPARE(window.document().state().workspace, parent);

@@ -57,7 +57,10 @@ protected:
     void refresh(Changes changes) override {
         if (changes.testFlag(WorkspaceChange))
             takeWorkspace();
-        if (changes.testAnyFlags(WorkspaceChange | SelectionChange))
+        // A fork keeps part of the selection, which must not undo what was just chosen in the form.
+        const Workspace* open = document().workspace();
+        if (changes.testFlag(SelectionChange) &&
+            !(changes.testFlag(WorkspaceChange) && open != nullptr && open->parent))
             m_form->takeSelection();
         m_form->takeCursor();
         if (changes.testFlag(ThemeChange))
