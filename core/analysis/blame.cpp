@@ -132,17 +132,27 @@ std::optional<Divergence> Blame::forFactor(const Held& value, const Relation& re
     const double rounding = m_counterparts.rounding(m_counterparts.stepOf(value));
     // Means over a part of the batch make gradients too large, and the job's own scales rightly take that back.
     double owed = 1, before = 1;
-    for (const Link& link : chain) {
-        const double change = link.relation.factor / std::exchange(before, link.relation.factor);
+    std::optional<std::pair<const Link*, double>> overdone;
+    for (std::size_t index = 0; index < chain.size(); ++index) {
+        double change = chain[index].relation.factor / std::exchange(before, chain[index].relation.factor);
         if (isSameFactor(change, 1, rounding))
             continue;
-        const Making& making = makingOf(link.value);
-        const std::string_view kind = kindOf(link.value);
-        const bool isAdded = kind != link.relation.twin->kind;
+        const std::string_view kind = kindOf(chain[index].value);
+        const bool isAdded = kind != chain[index].relation.twin->kind;
+        const double summed = index < 2 ? 1
+                                        : static_cast<double>(chain[index - 2].relation.terms.size()) /
+                                              static_cast<double>(chain[index - 1].relation.terms.size());
         if (m_counterparts.isSplitFactor(change) && (change > 1 ? takesMean(kind) : isAdded && owed * change >= 1)) {
             owed *= change;
+            if (summed > 1 && summed * change < 1)
+                overdone = {&chain[index], change};
             continue;
         }
+        // A scale that just suits its own sum is not at fault, if an earlier one took back more than its share.
+        const bool blamesEarlier = overdone && summed * change == 1;
+        const Link& link = blamesEarlier ? *overdone->first : chain[index];
+        change = blamesEarlier ? overdone->second : change;
+        const Making& making = makingOf(link.value);
         if (auto skipped = forSkippedOp(link.value, *link.relation.twin, std::nullopt))
             return skipped;
         Divergence divergence = at(link.value, &link.relation);

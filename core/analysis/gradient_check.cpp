@@ -2,9 +2,11 @@
 
 #include "base/text.h"
 #include "ops/registry.h"
+#include "tensor/pieces.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 namespace shardscope {
@@ -71,6 +73,33 @@ std::vector<OptimizerInput> optimizerInputs(const Recording& recording, ProcessI
     return found;
 }
 
+/// Under ZeRO a rank updates only one of several equal parts, and no layout says which: it is the most alike.
+Tensor ownPart(const Tensor& got, const Tensor& expected) {
+    if (!got.known() || !expected.known() || got.count() == 0 || got.count() >= expected.count() ||
+        expected.count() % got.count() != 0)
+        return expected;
+    const Tensor whole =
+        got.shape().size() == expected.shape().size() ? expected : expected.reshaped({expected.count()});
+    const Shape shape = got.shape().size() == expected.shape().size() ? got.shape() : Shape{got.count()};
+    const auto axis = std::ranges::mismatch(shape, whole.shape()).in1 - shape.begin();
+    const std::vector<double> ours = got.toDoubles();
+    Tensor best = expected;
+    double nearest = -std::numeric_limits<double>::infinity();
+    for (std::int64_t start = 0; start + shape[axis] <= whole.shape()[axis]; start += shape[axis]) {
+        const Tensor part = slice(whole, static_cast<int>(axis), {start, start + shape[axis]});
+        const std::vector<double> theirs = part.count() == got.count() ? part.toDoubles() : std::vector<double>();
+        // One number points the same way as any other of its sign, so there the distance decides.
+        const double size = std::sqrt(std::inner_product(theirs.begin(), theirs.end(), theirs.begin(), 0.0));
+        const double along = size > 0 ? std::inner_product(theirs.begin(), theirs.end(), ours.begin(), 0.0) / size : 0;
+        const double likeness = theirs.size() == 1 ? -std::abs(ours[0] - theirs[0]) : along;
+        if (!theirs.empty() && likeness > nearest) {
+            nearest = likeness;
+            best = part;
+        }
+    }
+    return best;
+}
+
 /// Whether the gradient is off by more than rounding, and by what factor if by one. `largest` is over all gradients.
 std::optional<double> errorOf(const Tensor& got, const Tensor& expected, double largest, double rounding) {
     const bool isCoarse = rounding > 1e-3;
@@ -111,7 +140,8 @@ GradientCheck checkGradients(const Job& job, const Recording& ours, const Record
             const Held& whole = early ? *other->unclipped : other->gradient;
             const auto layout = job.layouts.find(input.parameter);
             const bool isSplit = layout != job.layouts.end() && layout->second.mesh.contains(process);
-            const Tensor expected = isSplit ? distribute(whole.tensor, layout->second, process) : whole.tensor;
+            const Tensor expected =
+                ownPart(got.tensor, isSplit ? distribute(whole.tensor, layout->second, process) : whole.tensor);
             if (!got.tensor.known() || !expected.known() || got.tensor.count() != expected.count())
                 continue;
             if (largestMagnitude(expected) > rounding * largest[early])

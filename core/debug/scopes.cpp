@@ -138,6 +138,9 @@ Moment strideFrom(const Workspace& workspace, ProcessId process, Moment from, St
         from = nextStop(recording, {&process, 1}, from, StepUnit::Op, direction);
         if (stride == Stride::Into || from == 0 || from == recording.end)
             return from;
+        // A message that a trainer's client sends meanwhile ends no op of its program.
+        if (const auto last = lastOpOf(recording, process, from); last && last->end != from && !recording.measured)
+            continue;
         const std::vector<Nest> nests = nestsAt(workspace, process, from);
         if (nests.size() <= allowed.size() && std::equal(nests.begin(), nests.end(), allowed.begin()))
             return from;

@@ -8,7 +8,7 @@ sketch: |
   h = matmul(x, w1)
   a = tanh(h)
   y = matmul(a, w2)
-  out = relu(y)
+  out = sigmoid(y)
 meshes:
   pair: {ranks: [0, 1], axes: [p]}
 shard:

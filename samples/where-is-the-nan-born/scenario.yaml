@@ -1,6 +1,6 @@
 title: Where is this NaN born?
 about: >-
-  Every rank's loss is NaN, yet only one rank is at fault. Add the breakpoint "nan or inf" and run to it, then follow the number back.
+  The loss is NaN on both ranks, but it starts as one Inf on one of them. Add the breakpoint "nan or inf" and run to it, then follow the number back.
 ranks:
   0-1:
     sketch: |

@@ -31,6 +31,9 @@ public:
         column->setContentsMargins({});
         column->addWidget(m_list);
 
+        m_list->setHint(
+            "Stop at an op, a write, a message, a NaN or a condition; + lists the kinds. F9 marks the op at "
+            "the cursor. F5 runs to the next stop, and Shift+F5 to the one before.");
         auto* forms = new QMenu(this);
         for (const auto& [example, meaning] : breakpointForms())
             connect(forms->addAction(qt(meaning + "\t" + example)), &QAction::triggered, this,

@@ -16,7 +16,7 @@ namespace shardscope {
 MarkList::MarkList(const QString& noun, const QString& example, const QString& figure,
                    std::function<Result<void>(const std::string&)> check, QWidget* parent)
     : QWidget(parent), m_check(std::move(check)), m_field(new QLineEdit), m_problem(plainLabel()),
-      m_list(new QTreeWidget) {
+      m_hint(plainLabel({}, Tone::Dim)), m_list(new QTreeWidget) {
     const QString title = noun.front().toUpper() + noun.mid(1);
     m_field->setAccessibleName("New " + noun);
     m_field->setPlaceholderText("Add: " + example);
@@ -67,10 +67,21 @@ MarkList::MarkList(const QString& noun, const QString& example, const QString& f
     column->addWidget(m_field);
     column->addWidget(m_problem);
     column->addWidget(m_list, 1);
+    column->addWidget(m_hint, 1);
+    m_hint->setWordWrap(true);
+    m_hint->setAlignment(Qt::AlignTop);
+    m_hint->setContentsMargins(2, 4, 2, 0);
+    m_list->hide();
+}
+
+void MarkList::setHint(const QString& hint) {
+    m_hint->setText(hint);
 }
 
 void MarkList::setRows(const std::vector<Row>& rows) {
     const QSignalBlocker blocker(m_list);
+    m_list->setVisible(!rows.empty());
+    m_hint->setVisible(rows.empty());
     while (m_list->topLevelItemCount() > std::ssize(rows))
         delete m_list->takeTopLevelItem(m_list->topLevelItemCount() - 1);
     for (int index = 0; index < std::ssize(rows); ++index) {

@@ -34,6 +34,8 @@ public:
     void setRows(const std::vector<Row>& rows);
     /// Puts text in the field, to be completed.
     void propose(const QString& text);
+    /// What to say while there are no rows.
+    void setHint(const QString& hint);
     QLineEdit& field() const { return *m_field; }
 
 signals:
@@ -49,6 +51,7 @@ private:
     std::function<Result<void>(const std::string&)> m_check;
     QLineEdit* m_field;
     QLabel* m_problem;
+    QLabel* m_hint;
     QTreeWidget* m_list;
     int m_edited = -1;
 };

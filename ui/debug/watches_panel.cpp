@@ -27,6 +27,7 @@ public:
                   return {};
               })) {
         m_scopes->setObjectName("scopes");
+        m_list->setHint("Watch a tensor, an element, a table's key or a figure such as norm(h) while you step.");
         m_scopes->setWordWrap(true);
         m_scopes->setContentsMargins(10, 6, 8, 0);
         auto* column = new QVBoxLayout(this);

@@ -12,7 +12,7 @@
 namespace shardscope {
 namespace {
 
-constexpr qreal kCardWidth = 178, kCardHeight = 68, kCardGap = 10, kCardRowGap = 30;
+constexpr qreal kCardWidth = 178, kCardHeight = 71, kCardGap = 10, kCardRowGap = 30;
 constexpr qreal kHistoryMargin = 12, kLaneHeader = 28, kLanePadding = 9;
 
 bool crossesProcesses(Making::Kind kind) {
@@ -79,7 +79,12 @@ HistoryScene::HistoryScene(ElementHistory history, bool titled)
                               top + kLaneHeader + row[i] * (kCardHeight + kCardRowGap), kCardWidth, kCardHeight};
         left += width + kCardGap;
     }
-    const qreal width = std::max(left - kCardGap - kHistoryMargin, titled ? 520.0 : 380.0);
+    const qreal width = std::max(left - kCardGap - kHistoryMargin, titled ? 420.0 : 0.0);
+    const qreal spare = (width - (left - kCardGap - kHistoryMargin)) / 2;
+    for (ProcessLane& lane : m_lanes)
+        lane.box.translate(spare, 0);
+    for (QRectF& card : m_cards)
+        card.translate(spare, 0);
     m_legend = {kHistoryMargin, top + height + 8, width, legendHeight(legend(Theme::light()), width)};
     m_size = {width + 2 * kHistoryMargin, m_legend.bottom() + kHistoryMargin};
 }
@@ -144,7 +149,7 @@ void HistoryScene::paintCard(QPainter& painter, int index, const Theme& theme) c
     if (index == m_current)
         drawBox(painter, card.adjusted(-3, -3, 3, 3), Qt::NoBrush, theme.accent, 8, 2);
     drawBox(painter, card, theme.tint(color, 0.2), {}, 6);
-    drawBox(painter, card.adjusted(0, 0, 0, -31), theme.surface, {}, 6);
+    drawBox(painter, card.adjusted(0, 0, 0, -34), theme.surface, {}, 6);
     painter.fillRect(QRectF(card.left(), card.top() + 28, card.width(), 9), theme.surface);
     drawBox(painter, card, Qt::NoBrush, isBad(node) ? theme.failure : color, 6, isBad(node) ? 2 : 1);
 
@@ -159,12 +164,12 @@ void HistoryScene::paintCard(QPainter& painter, int index, const Theme& theme) c
         node.expected ? "not " + formatReal(*node.expected) : node.among.substr(0, node.among.find(" in "));
     drawLabel(painter, line(19, 16).adjusted(used + 6, 0, 0, 0), qt(aside), Theme::font(10),
               node.expected ? theme.failure : theme.dimText, Qt::AlignRight | Qt::AlignVCenter);
-    const qreal time = drawLabel(painter, line(38, 15), qt(formatTime(node.held.written)), Theme::font(10),
+    const qreal time = drawLabel(painter, line(39, 15), qt(formatTime(node.held.written)), Theme::font(10),
                                  theme.dimText, Qt::AlignRight | Qt::AlignVCenter);
-    drawLabel(painter, line(38, 15).adjusted(0, 0, -time - 6, 0), qt(node.op.empty() ? node.verb() : node.op),
+    drawLabel(painter, line(39, 15).adjusted(0, 0, -time - 6, 0), qt(node.op.empty() ? node.verb() : node.op),
               Theme::font(11, QFont::DemiBold), theme.text);
     const std::string how = node.unlisted > 0 ? fmt::format("{}; {} not shown", node.how, node.unlisted) : node.how;
-    drawLabel(painter, line(52, 14), qt(how), Theme::font(10), theme.dimText);
+    drawLabel(painter, line(53, 14), qt(how), Theme::font(10), theme.dimText);
     if (node.folded) {
         drawBox(painter, handleOf(index), theme.surface, theme.border, 8);
         drawLabel(painter, handleOf(index), "+ earlier", Theme::font(10), theme.accent, Qt::AlignCenter);

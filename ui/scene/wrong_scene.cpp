@@ -52,6 +52,10 @@ WrongScene::WrongScene(WorkspacePtr workspace, qreal width) : m_workspace(std::m
             m_maps.emplace_back(corner + QPointF(map * (kMapSide + kMapGap), 0), QSizeF(kMapSide, kMapSide));
             m_images.emplace_back(m_cells, QImage::Format_ARGB32).fill(Qt::transparent);
         }
+        const auto gapAt = [&](std::int64_t index) { return std::abs(wrong.got.at(index) - wrong.expected.at(index)); };
+        double widest = std::numeric_limits<double>::min();
+        for (std::int64_t index = 0; index < wrong.got.count(); ++index)
+            widest = std::isfinite(gapAt(index)) ? std::max(widest, gapAt(index)) : widest;
         for (int row = 0; row < m_cells.height(); ++row) {
             for (int column = 0; column < m_cells.width(); ++column) {
                 const std::int64_t index = elementAt(row, column);
@@ -61,8 +65,11 @@ WrongScene::WrongScene(WorkspacePtr workspace, qreal width) : m_workspace(std::m
                             column, row,
                             Theme::magnitudeColor(m_greatest > m_least ? (value - m_least) / (m_greatest - m_least)
                                                                        : 0.5));
+                QColor mark = Theme::light().failure;
+                mark.setAlphaF(
+                    static_cast<float>(0.3 + 0.7 * (std::isfinite(gapAt(index)) ? gapAt(index) / widest : 1)));
                 if (wrong.wrongAt(index))
-                    m_images[2].setPixelColor(column, row, Theme::light().failure);
+                    m_images[2].setPixelColor(column, row, mark);
             }
         }
         y = std::max(y, m_maps.front().bottom() + 22);
