@@ -191,4 +191,44 @@ TwinComparison compareWithDumps(const Recording& recording, const NamedLayouts& 
     return comparison;
 }
 
+std::optional<Divergence> firstWrongWeight(const Recording& recording, const Run& twin) {
+    const Recording& alone = *twin.recording;
+    Dump weights;
+    for (const auto& [name, last] : twin.parameters) {
+        std::vector<Tensor> steps;
+        Shape shape = last.shape();
+        shape.insert(shape.begin(), 1);
+        for (const Phase& step : alone.processes.front().steps)
+            if (const auto held = step.step < 0 ? std::nullopt : heldAt(alone, 0, name, step.end))
+                steps.push_back(held->tensor.reshaped(shape));
+        if (last.count() > 0 && !steps.empty())
+            weights.tensors[name] = concat(steps, 0).value_or(Tensor());
+    }
+    const NamedLayouts unsplit;
+    DumpComparer comparer(recording, unsplit);
+    comparer.compare(weights);
+    if (!comparer.first)
+        return std::nullopt;
+    Divergence found = std::move(*comparer.first);
+    found.reference = Divergence::Reference::OneDevice;
+    found.symptom = "The servers step on the mean of the trainers' gradients, with no weight decay and one rate.";
+    found.fix = "Use a loss that is a mean over the batch.";
+    const auto before = heldAt(recording, found.value.process, found.value.variable, found.value.written - 1);
+    if (!before || !before->tensor.known() || before->tensor.count() != found.got.count() || found.wrongCount == 0)
+        return found;
+    const auto update = [&](const Tensor& after) {
+        std::vector<double> change = after.toDoubles();
+        for (std::size_t i = 0; i < change.size(); ++i)
+            change[i] -= before->tensor.at(static_cast<std::int64_t>(i));
+        return Tensor::of(DType::Float64, after.shape(), std::move(change));
+    };
+    constexpr double kRoundingOfAnUpdate = 1e-2;
+    if (const auto factor = constantFactor(update(found.got), update(found.expected), kRoundingOfAnUpdate)) {
+        found.pattern = Divergence::Pattern::ConstantFactor;
+        found.factor = *factor;
+        found.cause = fmt::format("Its update is {} times the reference.", formatFactor(*factor));
+    }
+    return found;
+}
+
 } // namespace shardscope

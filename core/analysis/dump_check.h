@@ -17,4 +17,7 @@ struct Dump {
 /// Finds the first value, in the order in which they were made, of which no version in its step is as in the dumps.
 TwinComparison compareWithDumps(const Recording& recording, const NamedLayouts& layouts, std::span<const Dump> dumps);
 
+/// For trainers that get their weights from servers: the first that they hold, after a step, and one device does not.
+std::optional<Divergence> firstWrongWeight(const Recording& recording, const Run& twin);
+
 } // namespace shardscope

@@ -56,6 +56,11 @@ public:
         found = likeliest({}, factors).value_or(found);
         completeDivergence(found, m_counterparts.rounding(m_step));
         noteStaleOrDrift(found);
+        if (!found.value.writer) {
+            found.cause +=
+                fmt::format("{}No op made it: it was given, loaded or edited so.", found.cause.empty() ? "" : " ");
+            found.fix = "Check the feeds and parameters, how 'shard' cuts them, and any edit under 'faults'.";
+        }
         return found;
     }
 
@@ -65,11 +70,20 @@ private:
 
     std::optional<Divergence> likeliest(std::vector<Suspect> suspects, const std::vector<Held>& unsound) {
         constexpr std::size_t kMostRoots = 24;
-        const std::vector<Held> roots = rootsOf(unsound);
-        for (const Held& root : std::span(roots).first(std::min(roots.size(), kMostRoots))) {
-            suspects.push_back(examine(root));
-            if (suspects.back().certain)
+        // The steps before gave right results, so their state is suspected only if nothing in this one is.
+        for (const bool trusts : {true, false}) {
+            if (!trusts && (m_step == 0 || std::ranges::any_of(suspects, &Suspect::certain)))
                 break;
+            m_trustsEarlierSteps = trusts;
+            const std::vector<Held> roots = rootsOf(unsound);
+            for (const Held& root : std::span(roots).first(std::min(roots.size(), kMostRoots))) {
+                Suspect suspect = examine(root);
+                const bool certain = suspect.certain;
+                if (certain || trusts)
+                    suspects.push_back(std::move(suspect));
+                if (certain)
+                    break;
+            }
         }
         const auto best = std::ranges::min_element(suspects, {}, [](const Suspect& suspect) {
             return std::pair(!suspect.certain, suspect.divergence.place.moment.value_or(kNever));
@@ -97,10 +111,14 @@ private:
         return m_blame.forBlock(value);
     }
 
+    /// The verdict has passed the parameters of earlier steps, and knows which elements Adam leaves to chance.
+    bool isPassed(const Held& value) const {
+        const int step = stepAt(m_ours.processes[value.process], value.written);
+        return m_step > 0 && step < m_step && (m_trustsEarlierSteps || m_twin.parameters.contains(value.variable));
+    }
+
     bool isSound(const Held& value) {
-        // The verdict has passed the parameters of earlier steps, and knows which elements Adam leaves to chance.
-        const bool passed = m_twin.parameters.contains(value.variable) &&
-                            stepAt(m_ours.processes[value.process], value.written) < m_step;
+        const bool passed = isPassed(value);
         return passed || !value.tensor.known() || value.tensor.count() == 0 ||
                m_counterparts.relationOf(value) != nullptr || m_counterparts.isNoise(value);
     }
@@ -310,8 +328,8 @@ private:
             const TwinValue& wanted = *match.twin->operands[i];
             if (match.operands[i] || !operand.tensor.known() || operand.tensor.count() == 0 ||
                 m_counterparts.isNoise(operand) ||
-                (operand.variable == wanted.held.variable && m_twin.parameters.contains(operand.variable) &&
-                 m_step > 0))
+                (isPassed(operand) &&
+                 (operand.variable == wanted.held.variable || !m_twin.parameters.contains(operand.variable))))
                 continue;
             if (!isSound(operand))
                 return {m_blame.forMove(operand, &wanted)};
@@ -409,9 +427,14 @@ private:
             }
         }
         std::vector<ProcessId> right;
+        const bool isOfStep = value.writer && stepAt(m_ours.processes[value.process], value.written) >= 0;
         for (ProcessId process = 0; found.terms.empty() && process < std::ssize(m_ours.processes); ++process)
             if (const Held* peer = m_counterparts.peerOf(value, process, m_counterparts.microBatchOf(value));
                 peer != nullptr && process != value.process && agrees(peer->tensor, found.expected))
+                right.push_back(process);
+        for (ProcessId process = 0; !isOfStep && process < std::ssize(m_ours.processes); ++process)
+            if (const auto peer = heldAt(m_ours, process, value.variable, value.written);
+                peer && process != value.process && agrees(peer->tensor, found.expected))
                 right.push_back(process);
         if (right.empty() || found.pattern == Pattern::PermutedShards)
             return;
@@ -428,6 +451,7 @@ private:
     Counterparts m_counterparts;
     Blame m_blame;
     int m_step = 0;
+    bool m_trustsEarlierSteps = true;
     /// For each unsound result, what it should be.
     std::map<Held::Key, const TwinValue*> m_wanted;
 };

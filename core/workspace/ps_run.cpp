@@ -12,6 +12,7 @@
 #include "io/ps_run_files.h"
 #include "io/ps_saves.h"
 #include "ps/inference.h"
+#include "workspace/given_values.h"
 #include "workspace/ps_plan.h"
 #include "workspace/ps_twin.h"
 
@@ -26,9 +27,10 @@ Result<void> checkPsKeys(const Scenario& scenario, const OpenOptions& options) {
     if ((options.fidelity ? options.fidelity : scenario.fidelity) == Fidelity::Shapes)
         return fail(scenario.keys.at("ps"),
                     "a parameter-server job runs only with values, since its ids decide its traffic");
-    const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
-                                           "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
-                                           "paddle", "ps",    "data",    "faults",  "ordering", "jitter"};
+    const std::vector<std::string> read = {"title",     "about",  "program", "startup", "sources", "parameters",
+                                           "feeds",     "steps",  "fetch",   "seed",    "cluster", "fidelity",
+                                           "corrected", "assume", "paddle",  "ps",      "data",    "faults",
+                                           "ordering",  "jitter", "dumps",   "supply"};
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0)
             return fail(place, "a parameter-server job cannot be run with '{}'", key);
@@ -62,6 +64,7 @@ Result<Job> psJobOf(const Scenario& scenario, const OpenOptions& options, const 
     }
     job.cluster = SS_TRY(loadCluster(cluster));
     job.interventions = SS_TRY(readInterventions(scenario));
+    SS_TRY(supplyOutputs(scenario, job));
     job.valueBudget = options.valueBudget.value_or(0);
     if (!scenario.parameters.empty())
         job.parameters = SS_TRY(readNpz(scenario.parameters));

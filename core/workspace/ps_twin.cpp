@@ -1,5 +1,7 @@
 #include "workspace/ps_twin.h"
 
+#include "analysis/dump_check.h"
+
 #include <algorithm>
 
 namespace shardscope {
@@ -57,6 +59,12 @@ Result<void> compareSyncWithOneDevice(Workspace& workspace, const ps::RunScript&
             return {};
         if (const double gap = relativeGap(ours, theirs->second); gap > kTolerance) {
             workspace.matchesOneDevice = false;
+            workspace.twin = std::make_shared<const Run>(*twin);
+            if (auto first = firstWrongWeight(*workspace.recording, *twin)) {
+                workspace.findings.push_back(findingOf(*workspace.recording, *first));
+                workspace.divergence = std::make_shared<const Divergence>(std::move(*first));
+                return {};
+            }
             workspace.findings.push_back(
                 {.severity = Severity::Error,
                  .code = "differs_from_one_device",

@@ -1,4 +1,5 @@
 #include "analysis/divergence.h"
+#include "io/files.h"
 #include "io/npz.h"
 #include "tensor/pieces.h"
 #include "tests/support/jobs.h"
@@ -83,6 +84,28 @@ private slots:
             splitJob("old = assign(w); w = scale(w, scale=0.5, bias=1.0); p = matmul(x, old); out = all_reduce(p)", "",
                      "w = scale(w, scale=0.5, bias=1.0); out = matmul(x, w)"));
         QCOMPARE(job->divergence->pattern, Pattern::StaleCopy);
+    }
+
+    void anEditedValueIsBlamedInItsOwnStep() {
+        const std::string job = must(readFile(sourcePath("samples/how-a-gradient-is-summed/scenario.yaml")));
+        const WorkspacePtr clean = openText(job);
+        const std::vector<Phase>& steps = clean->recording->processes[1].steps;
+        for (const int step : {0, 1}) {
+            const Moment at = std::ranges::find(steps, step, &Phase::step)->start + 2;
+            const WorkspacePtr edited =
+                openText(fmt::format("{}faults: [{{edit: 1, variable: w2, element: 3, set: 5, at: {}ns}}]", job, at));
+            QVERIFY(edited->divergence);
+            QCOMPARE(edited->divergence->value.variable, "w2");
+            QCOMPARE(edited->divergence->pattern, Pattern::ReplicaDrift);
+            QCOMPARE(edited->divergence->place.step, step);
+            QCOMPARE(edited->divergence->place.element, 3);
+        }
+    }
+
+    void aNanResultLeadsToWhereItIsBorn() {
+        const Finding finding =
+            findingOf(openPath(sourcePath("samples/where-is-the-nan-born"))->findings, "not_finite");
+        QCOMPARE(finding.message, "'loss' is NaN in step 1, which goes back to Inf in weights[1, 1] on rank 1.");
     }
 
     void adamHidesNoFactor() {
