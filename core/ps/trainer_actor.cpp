@@ -4,6 +4,7 @@
 #include "sim/active_faults.h"
 #include "sim/edits.h"
 #include "sim/run_findings.h"
+#include "sim/supply.h"
 
 #include <algorithm>
 
@@ -294,7 +295,13 @@ Result<void> TrainerActor::runOp(Thread& thread, const Instruction& instruction)
         m_results.work.bytes += std::max<Bytes>(work.bytes, 0);
         occupy(thread, cluster.computeTime(work));
         m_context->recording().lanes[thread.lane].tracks.front().append(m_now, thread.busyUntil, instruction.site);
-        recordWrites(thread, thread.busyUntil, instruction.site, true);
+        const BatchPart batch{0, thread.steps, m_index * m_world->threads + indexOf(thread),
+                              static_cast<int>(m_world->job.ranks.size()) * m_world->threads};
+        const std::vector<VarId> supplied =
+            supplyOutputs(m_world->job, m_world->inputs, interpreter, instruction, batch);
+        for (const VarId id : supplied)
+            m_world->values.gave(thread.pass, id, interpreter.store().read(id));
+        recordWrites(thread, thread.busyUntil, instruction.site, supplied.empty());
         return {};
     }
     thread.waitsIn = &instruction;

@@ -3,6 +3,7 @@
 #include "sim/active_faults.h"
 #include "sim/collectives.h"
 #include "sim/edits.h"
+#include "sim/supply.h"
 #include "tensor/pieces.h"
 
 #include <algorithm>
@@ -371,14 +372,9 @@ void ProgramScript::fail(const Instruction& instruction, Fault fault) {
 
 void ProgramScript::supplyOutputs(const Instruction& instruction) {
     const Job& job = m_setting->job;
-    if (!job.interventions || job.interventions->supplied.empty())
-        return;
-    for (const VarId id : instruction.outputs) {
-        const Variable& variable = m_interpreter.executable().program->variable(id);
-        const auto given = job.interventions->supplied.find(variable.name);
-        if (given != job.interventions->supplied.end() && !m_interpreter.store().read(id).tensor().known())
-            m_interpreter.write(id, m_setting->inputs.supplied(given->second, variable, m_rank, std::max(m_step, 0)));
-    }
+    shardscope::supplyOutputs(
+        job, m_setting->inputs, m_interpreter, instruction,
+        {m_rank, std::max(m_step, 0), m_microBatch, job.pipeline ? job.pipeline->microBatches : 1});
 }
 
 void ProgramScript::meetFaults(Moment now) {

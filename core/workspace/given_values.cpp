@@ -50,7 +50,11 @@ Result<void> checkSupplied(const std::string& name, const Tensor& tensor, const 
                         continue;
                     const auto layout = job.layouts.find(name);
                     const Shape declared = variable.shape.value_or(tensor.shape());
-                    const Shape whole = layout == job.layouts.end() ? declared : layout->second.wholeShape(declared);
+                    Shape whole = layout == job.layouts.end() ? declared : layout->second.wholeShape(declared);
+                    // Micro-batches and trainers each take a part of the batch.
+                    if (!whole.empty() && job.ranks.size() + (job.pipeline ? 1 : 0) > 1 &&
+                        (job.pipeline || job.layouts.empty()))
+                        whole.front() = -1;
                     const auto fits = [](std::int64_t a, std::int64_t b) { return a < 0 || a == b; };
                     if (tensor.shape().size() - whole.size() > 1 ||
                         !std::equal(whole.rbegin(), whole.rend(), tensor.shape().rbegin(), fits))
