@@ -5,6 +5,7 @@
 #include "base/units.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <set>
@@ -107,6 +108,29 @@ Result<void> checkReplicas(const SavedTensor& tensor, std::vector<Finding>& find
     return {};
 }
 
+/// Whether any element has every bit of its exponent set. The compiler makes vector code of this.
+template <typename Bits>
+bool anyWithBits(std::string_view bytes, Bits exponent) {
+    constexpr std::size_t kBlock = 64;
+    const std::size_t count = bytes.size() / sizeof(Bits);
+    std::array<Bits, kBlock> block{};
+    Bits found = 0;
+    for (std::size_t at = 0; at < count; at += kBlock) {
+        std::memcpy(block.data(), bytes.data() + at * sizeof(Bits), std::min(kBlock, count - at) * sizeof(Bits));
+        for (const Bits bits : block)
+            found |= (bits & exponent) == exponent ? 1 : 0;
+    }
+    return found != 0;
+}
+
+bool allFinite(DType dtype, std::string_view bytes) {
+    if (dtype == DType::Float64)
+        return !anyWithBits(bytes, std::uint64_t{0x7ff} << 52);
+    if (dtype == DType::Float32)
+        return !anyWithBits(bytes, std::uint32_t{0xff} << 23);
+    return !anyWithBits<std::uint16_t>(bytes, dtype == DType::Float16 ? 0x7c00 : 0x7f80);
+}
+
 Result<void> checkFinite(const SavedTensor& tensor, std::vector<Finding>& findings, Progress& progress) {
     if (!isFloating(tensor.dtype) && !isComplex(tensor.dtype))
         return {};
@@ -125,6 +149,10 @@ Result<void> checkFinite(const SavedTensor& tensor, std::vector<Finding>& findin
             std::int64_t seen = 0;
             const auto scan = [&](std::string_view bytes) -> Result<void> {
                 const std::size_t count = bytes.size() / sizeOf(part);
+                if (allFinite(part, bytes)) {
+                    seen += static_cast<std::int64_t>(count);
+                    return {};
+                }
                 for (std::size_t i = 0; i < count; ++i, ++seen)
                     if (const double value = numberAt(part, bytes, i); !std::isfinite(value))
                         if (Tally& tally = std::isnan(value) ? nans : infinities; tally.count++ == 0)
@@ -285,7 +313,9 @@ void checkLoader(Format format, const SavedTensor& tensor, const Layout& layout,
 Result<std::vector<Finding>> check(const Checkpoint& checkpoint, Depth depth, Progress& progress) {
     progress.begin("Checking " + checkpoint.path.string());
     std::vector<Finding> findings = checkpoint.findings;
+    double done = 0;
     for (const auto& [name, tensor] : checkpoint.tensors) {
+        progress.setFraction(done++ / static_cast<double>(checkpoint.tensors.size()));
         checkRegions(tensor, findings);
         if (tensor.layout)
             checkLoader(checkpoint.format, tensor, *tensor.layout, findings);

@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "checkpoint/checks.h"
 #include "checkpoint/rearrange.h"
+#include "checkpoint/values.h"
 #include "io/checkpoint/pickling.h"
 #include "io/checkpoint/reader.h"
 #include "io/checkpoint/writer.h"
@@ -177,6 +178,20 @@ private Q_SLOTS:
         VERIFY_CONTAINS(text, "on ranks 0 and 2 are no replicas, yet both hold [0:1, 3:4]");
         VERIFY_CONTAINS(text, "'h' holds 1 NaN, the first at [1]");
         QCOMPARE(bytesOf(tensor), std::string("abcd"));
+    }
+
+    void findsNanAndInfinityInEveryFloatingType() {
+        for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64}) {
+            std::vector<double> values(200, 60000);
+            const auto found = [&] {
+                return checked(holding({wholeTensor("w", storedArrayOf(Tensor::of(dtype, {200}, values)))}));
+            };
+            QCOMPARE(found(), std::string());
+            values[199] = -std::numeric_limits<double>::infinity();
+            VERIFY_CONTAINS(found(), "1 infinite value, the first at [199]");
+            values[70] = std::numeric_limits<double>::quiet_NaN();
+            VERIFY_CONTAINS(found(), "1 NaN, the first at [70]");
+        }
     }
 
     void warnsOfLayoutsThatPaddleScrambles() {

@@ -82,3 +82,10 @@ def test_the_job_gives_paddles_losses(ranks, command, shardscope, captured, one_
 @pytest.mark.parametrize(("ranks", "command"), SPLIT)
 def test_paddles_own_programs_give_paddles_losses(ranks, command, shardscope, captured, one_device_losses):
     check_losses(shardscope("run", captured(ranks, *command) / "ranks/scenario.yaml"), one_device_losses(*command))
+
+
+@pytest.mark.paddle("2.6")
+@pytest.mark.parametrize(("ranks", "arguments"), [(2, ()), (4, ()), (2, ("--semi-auto",))])
+def test_fleets_pipeline_and_semi_auto_give_paddles_losses(ranks, arguments, shardscope, captured, one_device_losses):
+    run = shardscope("run", captured(ranks, "fleet_stages.py", *arguments) / "scenario.yaml")
+    check_losses(run, one_device_losses("fleet_stages.py", "--one-device"))

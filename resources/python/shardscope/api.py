@@ -33,6 +33,8 @@ def capture(
     data: Any = None,
     batch_size: int = 1,
     timeout: float = Options.timeout,
+    servers: int | None = None,
+    heter_workers: Sequence[int] = (),
 ) -> Summary:
     """Writes `obj` as a scenario folder, or raises CaptureError. The work is done in forks, so `obj` is not changed.
 
@@ -49,6 +51,8 @@ def capture(
         data: With an Engine, the dataset that `fit` would get.
         batch_size: With an Engine, the batch size that `fit` would get.
         timeout: Seconds allowed for each rank.
+        servers: With a parameter-server job, whose trainers are the ranks, how many servers it has.
+        heter_workers: With a heter or federated job, the workers of each stage after the trainers'.
     """
     destination = Path(folder).resolve()
     check_destination(destination)
@@ -57,7 +61,8 @@ def capture(
     from .hooks import objects
 
     job = objects.driver(obj, optimizer, fetch, data, batch_size)
-    options = Options(objects.ranks_needed(obj) if ranks is None else ranks, steps, timeout)
+    count = objects.ranks_needed(obj) if ranks is None else ranks
+    options = Options(count, steps, timeout, servers=servers, heter_workers=tuple(heter_workers))
     check_options(options)
     batches = [{name: np.asarray(value) for name, value in batch.items()} for batch in islice(feeds, steps)]
     values = {name: np.asarray(value) for name, value in (parameters or {}).items()}

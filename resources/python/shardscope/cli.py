@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from .api import save
@@ -16,11 +17,21 @@ from .records import Options
 from .script import run_script
 
 
+def counts(text: str) -> tuple[int, ...]:
+    return tuple(int(word) for word in text.split(","))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m shardscope", description="Gets a Paddle job into Shardscope.")
     about = "Run an unchanged training script on one CPU, as each rank in turn, and write a scenario folder."
     add = parser.add_subparsers(required=True, dest="command").add_parser("capture", help=about, description=about)
-    add.add_argument("--ranks", type=int, required=True, metavar="N", help="how many ranks the real job has")
+    add.add_argument(
+        "--ranks", "--trainers", type=int, required=True, metavar="N", help="how many ranks or trainers the job has"
+    )
+    add.add_argument("--servers", type=int, metavar="N", help="how many parameter servers it has (1)")
+    add.add_argument(
+        "--heter-workers", type=counts, default=(), metavar="N,N", help="the workers of each stage after the trainers'"
+    )
     add.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new folder, or an earlier capture")
     add.add_argument("--steps", type=int, default=Options.steps, metavar="N", help="batches to keep (%(default)s)")
     add.add_argument(
@@ -34,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_args(argv)
-    options = Options(arguments.ranks, arguments.steps, arguments.timeout, arguments.verbose)
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     folder = arguments.out.resolve()  # the script may change directory
     try:
         check_options(options)

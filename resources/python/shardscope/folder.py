@@ -13,7 +13,8 @@ from .scenario import HEADER
 
 _CAPTURED = re.compile(
     r"(ranks/)?scenario\.yaml|(parameters|feeds)\.npz|sources\.json"
-    r"|(main|startup|ranks/rank\d+(\.startup)?)\.(pdmodel|json)"
+    r"|(main|startup|inference|(ranks/rank|other)\d+(\.startup)?)\.(pdmodel|json)"
+    r"|strategy\.prototxt|data/trainer\d+\.txt"
 )
 
 
@@ -60,5 +61,6 @@ def _copy_additions(folder: Path, new: Path) -> None:
         return [name for name in names if _CAPTURED.fullmatch(Path(parent, name).relative_to(folder).as_posix())]
 
     shutil.copytree(folder, new, symlinks=True, ignore=captured)
-    if (new / "ranks").is_dir() and not any((new / "ranks").iterdir()):
-        (new / "ranks").rmdir()
+    for inner in (new / "ranks", new / "data"):
+        if inner.is_dir() and not any(inner.iterdir()):
+            inner.rmdir()

@@ -10,7 +10,7 @@ import numpy as np
 
 from .errors import CaptureError
 from .layout import Array, Layout, Mesh, Piece, assemble
-from .records import RankRecord
+from .records import RankRecord, Samples
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Job:
     feeds: dict[str, Array]  # the first axis is the step
     steps: int
     notes: list[str]
+    samples: Sequence[Samples] = ()  # each trainer's, in place of feeds
 
     @property
     def has_rank_programs(self) -> bool:
@@ -56,6 +57,10 @@ def join_records(
     missing = [name for name in names if name not in values]
     if missing:
         notes.append(f"No whole value was found for {_some(missing)}; the startup program decides how they start.")
+    samples = [] if batches else _samples(records, notes)
+    if samples:
+        count = min(-(-len(own.lines) // own.batch_size) for own in samples)
+        return Job(records, {}, values, {}, count, notes, samples)
     batches = batches or [_wholes(step) for step in zip(*(record.batches for record in records))]
     feeds = _stack(batches[:steps], notes)
     count = len(next(iter(feeds.values()))) if feeds else steps
@@ -63,6 +68,15 @@ def join_records(
     if records[0].whole is None and not job.has_rank_programs:
         raise CaptureError(" ".join(["No program could be captured.", *notes]))
     return job
+
+
+def _samples(records: Sequence[RankRecord], notes: list[str]) -> list[Samples]:
+    """Nothing unless every trainer has some."""
+    samples = [record.served.samples for record in records if record.served and record.served.samples]
+    idle = [str(rank) for rank, own in enumerate(samples) if not own.lines]
+    if idle and len(samples) == len(records):
+        notes.append(f"The dataset of trainer {_some(idle)} is empty, as when there are fewer files than trainers.")
+    return samples if len(samples) == len(records) and not idle else []
 
 
 def _some(names: Sequence[str]) -> str:

@@ -10,22 +10,26 @@ from .errors import NEEDS_PEERS, CaptureError
 from .processes import Fork
 from .recorder import Recorder
 from .records import Options, RankRecord
+from .roles import set_trainer_environment
 
 _CLUSTER_VARIABLES = ("PADDLE_MASTER", "MASTER_ADDR", "MASTER_PORT", "POD_NAME", "PADDLE_WITH_GLOO")
 
 
 def check_options(options: Options) -> None:
-    for name, value in (("number of ranks", options.ranks), ("number of steps", options.steps)):
+    servers = [] if options.servers is None else [("number of servers", options.servers)]
+    workers = [("number of a stage's workers", count) for count in options.heter_workers]
+    for name, value in (("number of ranks", options.ranks), ("number of steps", options.steps), *servers, *workers):
         if value < 1:
             raise CaptureError(f"The {name} must be at least 1, not {value}.")
     if not 0 < options.timeout < 1e8:
         raise CaptureError(f"The timeout must be a positive number of seconds, not {options.timeout:g}.")
 
 
-def set_environment(rank: int, count: int) -> None:
+def set_environment(rank: int, options: Options) -> None:
     """What Paddle's launcher would set. No endpoint has a port, so nothing can listen on one or connect to one."""
     for name in _CLUSTER_VARIABLES:
         os.environ.pop(name, None)
+    count = options.ranks
     endpoints = [f"localhost:rank{index}" for index in range(count)]
     os.environ.update(
         PADDLE_TRAINER_ID=str(rank),
@@ -34,6 +38,8 @@ def set_environment(rank: int, count: int) -> None:
         PADDLE_CURRENT_ENDPOINT=endpoints[rank],
         PADDLE_RANK_IN_NODE=str(rank),
     )
+    if options.servers or options.heter_workers:
+        set_trainer_environment(rank, options)
 
 
 def fork_ranks(options: Options) -> Recorder | list[RankRecord]:
@@ -44,7 +50,7 @@ def fork_ranks(options: Options) -> Recorder | list[RankRecord]:
     for rank in range(options.ranks):
         fork = Fork(quiet=not options.verbose)
         if fork.is_child:
-            set_environment(rank, options.ranks)
+            set_environment(rank, options)
             recorder = Recorder(rank, options, hooks.paddle_version(), fork.send)
             try:
                 hooks.install(recorder)
@@ -77,4 +83,5 @@ def _is_complete_alone(first: RankRecord) -> bool:
     """Whether the other ranks have nothing to add: Paddle made no per-rank program, and all values are whole."""
     pieces = [piece for held in (first.parameters, *first.batches) for piece in held.values()]
     in_one_process = first.whole is not None and first.whole.sources is None
-    return in_one_process and first.programs is None and not any(piece.layout for piece in pieces)
+    alone = in_one_process and first.programs is None and first.served is None
+    return alone and not any(piece.layout for piece in pieces)

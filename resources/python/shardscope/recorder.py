@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import NoReturn
 
 import numpy as np
 
 from .errors import NEEDS_PEERS, CaptureError, describe
 from .layout import Array, Layout, Mesh, Piece
-from .records import Options, RankRecord
+from .records import Options, RankRecord, Samples
+from .samples import lines_of_batch
 
 _NO_JOB = (
     "The script ended without starting a job that can be captured: a static program, an Engine, "
-    "a dist.to_static model or a static Fleet collective job."
+    "a dist.to_static model or a static Fleet job."
 )
 
 
@@ -29,7 +32,11 @@ class Recorder:
         self.before_first_step: Callable[[], None] = lambda: None
         self.skips_runs = False  # whether the executor leaves out even programs that need no other rank
         self.built_as_this_rank = True  # if not, a split eager parameter holds some other rank's piece
+        self.withheld: set[str] = set()  # tables that live on servers: a program that reads one cannot run here
+        self.next_feed: Callable[[], Mapping[str, object]] | None = None  # of a loader that the program reads itself
+        self.reads_per_run = 1  # more where one run takes several micro-batches from that loader
         self._runs: list[Mapping[str, Array]] = []
+        self._offsets: list[Mapping[str, Sequence[int]]] = []
         self._send = send
 
     @property
@@ -50,8 +57,9 @@ class Recorder:
         if needed != self.options.ranks:
             self.fail(f"The job's meshes are for {needed} ranks, not {self.options.ranks}. Ask for {needed} ranks.")
 
-    def add_run(self, feed: Mapping[str, Array]) -> None:
-        """Notes one run of the program, and ends the process after the last step that is wanted."""
+    def add_run(self, feed: Mapping[str, Array], offsets: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Notes a run of the program, with its feeds' LoD. The process ends after the last step that is wanted."""
+        self._offsets.append(offsets or {})
         if not self.record.batches and not self._runs:
             self.before_first_step()
         self._runs.append(feed)
@@ -95,7 +103,21 @@ class Recorder:
                 self.before_first_step()
             except Exception as error:
                 self.fail(f"The job's parameters could not be read. {describe(error)}.")
+        if any(self._offsets):
+            self._keep_sequences()
         self._send(self.record)
+
+    def _keep_sequences(self) -> None:
+        """An array has no place for sequence offsets, but a parameter-server job can read slot files instead."""
+        record, names = self.record, sorted({name for offsets in self._offsets for name in offsets})
+        with contextlib.suppress(CaptureError):
+            if record.served is not None:
+                batches = [{name: piece.values for name, piece in batch.items()} for batch in record.batches]
+                lines = [lines_of_batch(batch, offsets) for batch, offsets in zip(batches, self._offsets)]
+                record.served.samples = Samples(list(batches[0]), len(lines[0]), list(chain(*lines)))
+                return
+        for name in names:
+            self.note(f"The sequence offsets (LoD) of {name} are not captured.")
 
     def fail(self, message: str) -> NoReturn:
         """Ends the process, since an exception could be caught by the script."""

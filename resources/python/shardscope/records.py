@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from .layout import Layout, Mesh, Piece
 
@@ -13,6 +14,8 @@ class Options:
     steps: int = 3
     timeout: float = 600  # seconds for one rank
     verbose: bool = False
+    servers: int | None = None  # of a parameter-server job, whose trainers are the ranks
+    heter_workers: tuple[int, ...] = ()  # in each stage after the trainers'
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,28 @@ class WholeJob:
 
 
 @dataclass
+class Samples:
+    """One trainer's first samples, as lines of a slot file."""
+
+    slots: list[str]
+    batch_size: int
+    lines: list[str]
+
+
+@dataclass
+class ServedJob:
+    """What a parameter-server job has beside its one-device program."""
+
+    section: dict[str, Any]  # of the scenario's `ps`
+    strategy: bytes  # a text proto
+    environment: dict[str, int] = field(default_factory=dict)
+    others: list[Programs] = field(default_factory=list)
+    inference: bytes | None = None
+    threads: int | None = None  # of train_from_dataset; None if the script calls Executor.run
+    samples: Samples | None = None  # where arrays cannot hold the batches
+
+
+@dataclass
 class RankRecord:
     paddle: str
     kind: str = ""  # how the job is written, in words; empty until one is found
@@ -59,4 +84,5 @@ class RankRecord:
     parameters: dict[str, Piece] = field(default_factory=dict)
     owns_parameters: bool = False  # Fleet's sharding: a parameter lives only on the ranks that list it
     batches: list[dict[str, Piece]] = field(default_factory=list)  # one for each step
+    served: ServedJob | None = None
     notes: list[str] = field(default_factory=list)

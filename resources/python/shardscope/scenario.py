@@ -13,7 +13,7 @@ import yaml
 
 from .job import Job
 from .layout import Array, Layout, Mesh
-from .records import Programs, WholeJob
+from .records import Programs, ServedJob, WholeJob
 
 HEADER = "# Captured by the shardscope Python package.\n"
 
@@ -56,7 +56,10 @@ def scenario_files(job: Job) -> dict[str, bytes]:
         files.update(_program_files(whole.programs, "main", "startup"))
         if whole.sources is not None:
             files["sources.json"] = (json.dumps(whole.sources) + "\n").encode()
-    files["scenario.yaml"] = _yaml(_whole_keys(job, whole) if whole else _rank_keys(job, "ranks/", ""), job.notes)
+    keys = _whole_keys(job, whole) if whole else _rank_keys(job, "ranks/", "")
+    if job.records[0].served:
+        keys.update(_served_keys(job, job.records[0].served, files))
+    files["scenario.yaml"] = _yaml(keys, job.notes)
     if job.has_rank_programs:
         files["ranks/scenario.yaml"] = _yaml(_rank_keys(job, "", "../"), job.notes)
         for rank, record in enumerate(job.records):
@@ -105,6 +108,31 @@ def _whole_keys(job: Job, whole: WholeJob) -> dict[str, Any]:
     )
 
 
+def _served_keys(job: Job, served: ServedJob, files: dict[str, bytes]) -> dict[str, Any]:
+    """`data` and `ps`. Adds the files that they name."""
+    files["strategy.prototxt"] = served.strategy
+    section = {**served.section, "strategy": "strategy.prototxt", **_present({"environment": served.environment})}
+    if "heter" in section:
+        section["heter"] = {**section["heter"], **_present({"threads": served.threads})}
+    elif served.threads is None:
+        section["executor"] = "run"
+    else:
+        section["environment"] = {"CPU_NUM": served.threads, **served.environment}
+    if served.inference is not None:
+        files["inference.pdmodel"], section["inference"] = served.inference, "inference.pdmodel"
+    for index, other in enumerate(served.others, 1):
+        own = _program_files(other, f"other{index}", f"other{index}.startup")
+        files.update(own)
+        section.setdefault("other_programs", []).append(dict(zip(("program", "startup"), own)))
+    if not job.samples:
+        return {"ps": section}
+    parts = {f"data/trainer{rank}.txt": ("\n".join(own.lines) + "\n").encode() for rank, own in enumerate(job.samples)}
+    files.update(parts)
+    first = job.samples[0]
+    data = {"files": list(parts), "format": "counted", "slots": first.slots, "batch_size": first.batch_size}
+    return {"data": data, "ps": section}
+
+
 def _rank_keys(job: Job, programs_at: str, values_at: str) -> dict[str, Any]:
     ranks = {}
     for rank, record in enumerate(job.records):
@@ -132,7 +160,7 @@ def _yaml(keys: Mapping[str, Any], notes: Iterable[str]) -> bytes:
     tree: Any = Dumper(io.StringIO(), default_flow_style=True, sort_keys=False).represent_data(dict(keys))
     tree.flow_style = False
     for key, value in tree.value:
-        if key.value in ("ranks", "meshes", "shard", "place", "recompute"):
+        if key.value in ("ranks", "meshes", "shard", "place", "recompute", "data", "ps"):
             value.flow_style = False
         elif key.value == "paddle":
             value.style = '"'

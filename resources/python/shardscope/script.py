@@ -66,7 +66,7 @@ def run_script(script: Path, arguments: Sequence[str], options: Options) -> list
             raise _Unwind(result)
         recorder = result
 
-    set_environment(0, options.ranks)
+    set_environment(0, options)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     sys.argv = [str(script), *arguments]
     sys.path[0] = str(script.resolve().parent)

@@ -41,6 +41,13 @@ def on_one_rank():
 
 
 def load_stream(file):
+    if not paddle.__version__.startswith("2."):
+        tensors = [paddle.to_tensor(np.zeros_like(VALUES[key])) for key in sorted(VALUES)]
+        paddle.base.core.load_combine_func(
+            str(file), sorted(VALUES), [t.get_tensor() for t in tensors], False, paddle.CPUPlace()
+        )
+        return dict(zip(sorted(VALUES), tensors))
+    paddle.enable_static()
     program = paddle.static.Program()
     block = program.global_block()
     outputs = [block.create_var(name=key, persistable=True) for key in sorted(VALUES)]
@@ -70,9 +77,9 @@ def load(folder):
             paddle.distributed.load_state_dict(state, str(folder / name), **options)
             same(name, state)
 
-    if paddle.__version__.startswith("2."):
-        paddle.enable_static()
-        same("tensor_stream", load_stream(folder / "whole.pdiparams"))
+    if (folder / "whole.safetensors").exists():
+        same("whole_safetensors", paddle.load(str(folder / "whole.safetensors"), safetensors=True))
+    same("tensor_stream", load_stream(folder / "whole.pdiparams"))
 
 
 if __name__ == "__main__":
@@ -81,5 +88,7 @@ if __name__ == "__main__":
         tensors = {key: paddle.to_tensor(value) for key, value in VALUES.items()}
         paddle.save({**tensors, "LR_Scheduler": SCHEDULER}, str(home / "saved.pdparams"))
         paddle.save({"model": tensors, "more": {"scheduler": SCHEDULER}}, str(home / "nested.pdparams"))
+        uneven = paddle.to_tensor(np.arange(20, dtype="float16").reshape(2, 10))
+        paddle.save({"uneven": uneven}, str(home / "uneven.pdparams"))
     else:
         load(home)

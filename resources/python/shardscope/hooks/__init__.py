@@ -3,7 +3,7 @@
 import paddle
 
 from ..recorder import Recorder
-from . import engine, executor, fleet, isolation, static
+from . import data, engine, executor, fleet, isolation, servers, static
 
 
 def paddle_version() -> str:
@@ -16,3 +16,5 @@ def install(recorder: Recorder) -> None:
     static.install(recorder)
     engine.install(recorder)
     fleet.install(recorder)
+    servers.install(recorder)
+    data.install(recorder)

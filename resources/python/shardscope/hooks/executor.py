@@ -23,22 +23,23 @@ def before_run(hook: Callable[[Any, dict[str, Any]], None]) -> None:
     @around(paddle.static.Executor, "run")
     def run(real: Any, *args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs).arguments
-        hook(_program_of(call), call)
+        hook(program_of(call), call)
         return real(*args, **kwargs)
 
 
 def install(recorder: Recorder) -> None:
     signature = inspect.signature(paddle.static.Executor.run)
     around(paddle.static.Executor, "__init__")(lambda real, self, place=None: real(self, paddle.CPUPlace()))
-    around(paddle.static.Executor, "train_from_dataset")(lambda *_, **__: recorder.finish())
 
     @around(paddle.static.Executor, "run")
     def run(real: Any, *args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs).arguments
-        program = _program_of(call)
+        program = program_of(call)
         if program is recorder.program:
-            recorder.add_run(_arrays(recorder, call.get("feed")))
-        elif not recorder.skips_runs:
+            loader = None if call.get("feed") else recorder.next_feed
+            for feed in [loader() for _ in range(recorder.reads_per_run)] if loader else [call.get("feed")]:
+                recorder.add_run(_arrays(recorder, feed), _offsets(feed))
+        elif not recorder.skips_runs and not _reads_any(program, recorder.withheld):
             if not desc.is_desc(program) or not desc.rings(program):
                 return real(*args, **kwargs)
             if not call.get("feed") and not call.get("fetch_list"):  # a startup program
@@ -52,7 +53,7 @@ def as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, (list, tuple)) else [items]
 
 
-def _program_of(call: dict[str, Any]) -> Any:
+def program_of(call: dict[str, Any]) -> Any:
     program = call.get("program")
     if program is None:
         return paddle.static.default_main_program()
@@ -65,10 +66,18 @@ def _arrays(recorder: Recorder, feed: Any) -> dict[str, Array]:
         for name, value in part.items():
             if value is None or (hasattr(value, "_is_initialized") and not value._is_initialized()):
                 continue  # it belongs to another stage
-            if hasattr(value, "lod") and value.lod():
-                recorder.note(f"The sequence offsets (LoD) of {name} are not captured.")
             arrays[name] = np.array(value, dtype=_declared_dtype(recorder.program, name, value))
     return arrays
+
+
+def _offsets(feed: Any) -> dict[str, list[int]]:
+    values = {name: value for part in as_list(feed) for name, value in part.items()}
+    return {name: value.lod()[-1] for name, value in values.items() if hasattr(value, "lod") and value.lod()}
+
+
+def _reads_any(program: Any, names: set[str]) -> bool:
+    ops = [op for block in program.blocks for op in block.ops] if names and desc.is_desc(program) else []
+    return any(names.intersection(op.input_arg_names) for op in ops)
 
 
 def _declared_dtype(program: Any, name: str, value: Any) -> str | None:

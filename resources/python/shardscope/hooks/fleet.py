@@ -6,6 +6,7 @@ from typing import Any
 
 import paddle
 from paddle.distributed import fleet
+from paddle.distributed.auto_parallel.static import utils
 from paddle.distributed.fleet.base import private_helper_function
 from paddle.distributed.fleet.meta_optimizers.common import CollectiveHelper
 from paddle.distributed.fleet.meta_optimizers.sharding_optimizer import ShardingOptimizer
@@ -15,7 +16,7 @@ from ..layout import Layout, Mesh, Piece
 from ..processes import aside
 from ..recorder import Recorder
 from ..records import WholeJob
-from . import desc
+from . import desc, pipeline
 from .patching import around, skip
 from .static import note_schedule
 
@@ -27,6 +28,7 @@ _CHANGE_VALUES = ("amp", "gradient_merge", "lamb", "lars", "dgc", "localsgd", "a
 def install(recorder: Recorder) -> None:
     groups: dict[int, list[int]] = {}
     skip(private_helper_function, "wait_server_ready")
+    skip(utils, "make_data_unshard")
     skip(ShardingOptimizer, "_wait", "_dump_program_for_debug")
 
     @around(paddle, "get_flags")
@@ -44,15 +46,6 @@ def install(recorder: Recorder) -> None:
             ring = dict(zip(("rank", "ring_id"), args), **kw)["ring_id"]
             groups[ring] = [everyone.index(endpoint) for endpoint in endpoints]
 
-    @around(fleet.Fleet, "init")
-    def init(real: Any, self: Any, role_maker: Any = None, is_collective: bool = False, *args: Any, **kw: Any) -> Any:
-        if not (is_collective if role_maker is None else role_maker._is_collective) and not paddle.in_dynamic_mode():
-            recorder.fail(
-                "This is a parameter-server job. Save its one-device program, and describe the servers "
-                "under `ps` in a scenario."
-            )
-        return real(self, role_maker, is_collective, *args, **kw)
-
     @around(fleet.Fleet, "minimize")
     def minimize(real: Any, self: Any, loss: Any, startup_program: Any = None, *args: Any, **kwargs: Any) -> Any:
         if recorder.record.kind:
@@ -60,8 +53,16 @@ def install(recorder: Recorder) -> None:
         strategy, record = self._user_defined_strategy, recorder.record
         _check(recorder, strategy, loss)
         main, startup = loss.block.program, startup_program or paddle.static.default_startup_program()
+        if strategy.semi_auto or strategy.auto_search:
+            # The plain optimizer's hook records the annotations. The script goes on with its one-device programs.
+            recorder.note("Engine's passes split the annotations here, in place of Fleet's older ones.")
+            return (*self.user_defined_optimizer.minimize(loss, startup, *args, **kwargs), startup, main)
         record.kind, record.fetch = "a static Fleet job", [loss.name]
         note_schedule(recorder, self.user_defined_optimizer)
+        if strategy.pipeline:
+            result = self.user_defined_optimizer.minimize(loss, startup, *args, **kwargs)
+            pipeline.adopt(recorder, strategy, main, startup)
+            return result
         _record_layouts(recorder, strategy, main, loss)
         if recorder.rank == 0:
             record.whole = _twin(
@@ -80,13 +81,8 @@ def install(recorder: Recorder) -> None:
 def _check(recorder: Recorder, strategy: Any, loss: Any) -> None:
     if not isinstance(loss, paddle.base.framework.Variable):
         recorder.fail("Fleet's static optimizers need a ProgramDesc. Capture this job with Paddle 2.6.")
-    if strategy.semi_auto or strategy.auto_search:
-        recorder.fail(
-            "Fleet's semi_auto mode cannot be captured. Use Engine, or call the plain optimizer's minimize: "
-            "the annotations are then split by Engine's passes."
-        )
-    if strategy.pipeline:
-        recorder.fail(f"A Fleet pipeline (strategy.pipeline) cannot be captured, but Engine's can. {_TRACES}")
+    if strategy.pipeline and (strategy.sharding or strategy.tensor_parallel):
+        recorder.fail(f"A Fleet pipeline with sharding or tensor parallelism cannot be captured. {_TRACES}")
 
 
 def _record_layouts(recorder: Recorder, strategy: Any, main: Any, loss: Any) -> None:
