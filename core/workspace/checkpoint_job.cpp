@@ -285,14 +285,13 @@ Result<std::vector<Finding>> writeTakenCheckpoints(const Workspace& workspace, c
             continue;
         checkpoint::WriteOptions options = *entry.save;
         options.out = folder / options.out;
-        if (std::error_code error; !options.replace && std::filesystem::exists(options.out, error) &&
-                                   !std::filesystem::is_empty(options.out, error))
-            return fail(Location{options.out.string()},
-                        "this exists already; give 'replace: true' under 'save_checkpoint' to replace it");
         Checkpoint saved = *entry.saved;
         saved.files = inputs;
+        auto written = writeCheckpoint(saved, savedLayouts(saved).value(), options, progress);
+        if (!written && written.error().code == checkpoint::kExistsCode)
+            written.error().message = "this exists already; give 'replace: true' under 'save_checkpoint' to replace it";
         // What Paddle would load wrongly is already among the workspace's findings.
-        for (Finding& finding : SS_TRY(writeCheckpoint(saved, savedLayouts(saved).value(), options, progress)))
+        for (Finding& finding : SS_TRY(std::move(written)))
             if (!finding.code.starts_with("paddle_"))
                 findings.push_back(std::move(finding));
     }

@@ -79,6 +79,10 @@ public:
         column->addLayout(top);
         column->addWidget(m_view, 1);
         column->addLayout(bottom);
+        connect(&document, &Document::opened, this, [this] {
+            m_writesWhatIsOpen = false;
+            m_status->setText({});
+        });
         connect(&document, &Document::workspaceChanged, this, &CheckpointPanel::enableActions);
         enableActions();
     }
@@ -261,6 +265,7 @@ private:
     void write(const checkpoint::WriteOptions& options) {
         if (!report())
             return;
+        m_writesWhatIsOpen = true;
         m_stopWriting = std::stop_source();
         m_progress = std::make_shared<Progress>(m_stopWriting.get_token());
         m_writing.start([this, options, open = report(), progress = m_progress,
@@ -285,8 +290,11 @@ private:
             const bool inPlace = !m_progress->phase().starts_with("Writing") && !m_progress->phase().empty();
             m_status->setText(inPlace ? qt("Wrote " + options.out.string() + ", but did not compare it.")
                                       : "Nothing was written.");
-            if (!written.error().cancelled())
-                Q_EMIT document().failed(written.error());
+            Error error = written.error();
+            if (error.code == checkpoint::kExistsCode)
+                error.message = "this exists already; choose another place, or tick Replace";
+            if (!error.cancelled())
+                Q_EMIT document().failed(error);
             return;
         }
         const std::string verdict = firstError(*written) != nullptr ? "It does not equal the input"
@@ -294,7 +302,7 @@ private:
                                                                     : "It was not read back";
         m_status->setText(qt(fmt::format("Wrote {}. {}.", options.out.filename().string(), verdict)));
         m_status->setToolTip(plainTooltip(qt(options.out.string())));
-        if (!written->empty())
+        if (!written->empty() && m_writesWhatIsOpen)
             derive("Write the Checkpoint", [findings = *written](const Workspace& workspace, Progress&) {
                 return withCheckpointFindings(workspace, findings);
             });
@@ -312,6 +320,8 @@ private:
     CheckpointColors m_wantedColors = CheckpointColors::Heads;
     std::shared_ptr<const CheckpointSubject> m_subject;
     std::shared_ptr<const CheckpointScene> m_scene;
+    /// Writing goes on when something else is opened, but its findings do not belong there.
+    bool m_writesWhatIsOpen = false;
     std::stop_source m_stopWriting;
     std::shared_ptr<Progress> m_progress;
     QTimer m_ticker;

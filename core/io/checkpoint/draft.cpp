@@ -1,6 +1,7 @@
 #include "io/checkpoint/draft.h"
 
 #include "base/text.h"
+#include "io/checkpoint/writer.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -53,7 +54,7 @@ Result<void> Draft::begin(std::span<const fs::path> inputs) {
         if (m_isFolder ? !fs::is_directory(earlier) : !fs::is_regular_file(earlier))
             return fail(m_where, "this exists, and is not a {}", m_isFolder ? "folder" : "file");
         if (!m_replace && !(m_isFolder && fs::is_empty(m_target, error)))
-            return fail(m_where, "this exists already; give --replace to replace it");
+            return Failure(Error{"this exists already; give --replace to replace it", m_where, kExistsCode});
         if (m_isFolder)
             for (fs::directory_iterator at(m_target, error), end; !error && at != end; at.increment(error))
                 if (!isCheckpointFile(at->path()))

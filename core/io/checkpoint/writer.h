@@ -19,6 +19,9 @@ struct WriteOptions {
     std::map<std::string, std::string> companions;
 };
 
+/// The code of the error for an `out` that exists and may not be replaced.
+inline constexpr const char* kExistsCode = "output_exists";
+
 /// Fails if no release of Paddle has such a format.
 Result<void> checkOptions(const WriteOptions& options);
 /// The input's own format and release where it is sharded, else the distcp of 3.3.

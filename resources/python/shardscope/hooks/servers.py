@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import paddle
-from google.protobuf import text_format
 from paddle.distributed import fleet
 from paddle.distributed.fleet.base.role_maker import PaddleCloudRoleMaker, Role, UserDefinedRoleMaker
 from paddle.distributed.fleet.utils.ps_util import DistributedInfer
@@ -166,7 +165,7 @@ def _strategy_text(strategy: Any) -> bytes:
     if message.HasField("fs_client_param"):
         message.fs_client_param.ClearField("passwd")
     message.a_sync = strategy.a_sync
-    return str(text_format.MessageToString(message)).encode()
+    return str(message).encode()
 
 
 def _leave_tables_out(mains: Sequence[Any], startups: Sequence[Any], is_geo: bool) -> set[str]:
