@@ -151,6 +151,8 @@ private:
         const std::vector<fs::path> paths(names.begin(), names.end());
         const OpenOptions options{.cluster = m_cluster, .clockOffsets = SS_TRY(parseOffsets(offsets))};
         Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
+        if (workspace && (*workspace)->checkpoint && !(*workspace)->recording)
+            return fail(Location{names.front()}, "this is a checkpoint; `shardscope checkpoint show` lists it");
         if (workspace || workspace.error().cancelled())
             return workspace;
         // What is wrong with it as a program is of no use to someone who meant a trace.

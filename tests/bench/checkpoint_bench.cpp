@@ -67,6 +67,8 @@ void checkpointConvert(benchmark::State& state) {
     const QTemporaryDir scratch;
     const fs::path home = scratch.path().toStdString();
     writeFourGibibytes(home / "in");
+    // The first to fill this much of the page cache pays for fresh memory, which would flatter whatever came next.
+    secondsToCopy(home / "in", home / "copy");
     const std::clock_t beforeCopy = std::clock();
     const auto [cached, durable] = secondsToCopy(home / "in", home / "copy");
     const std::clock_t afterCopy = std::clock();
