@@ -17,6 +17,7 @@ add_conform_test(ps-run corpus/paddle/ps-run)
 add_conform_test(reshard corpus/paddle/reshard)
 # Three cases are left out. Their recorder casts each 16-bit tensor after splitting it, and in Paddle 3.3.1 that cast
 # replicates an unevenly split tensor, so they expect whole tensors where the layout asks for pieces.
+# Given a tensor that really has the layout, Paddle loads the pieces that we cut: see tests/paddle/test_checkpoints.py.
 add_conform_test(checkpoint corpus/paddle/checkpoint
     --only "^(?!.*distcp-3.3-(both-axes-to-block-mp3|dp2-mp2-to-block-mp4|mp4-to-block-mp3))")
 add_conform_test(traces corpus/paddle/traces)
