@@ -51,7 +51,7 @@ private Q_SLOTS:
         typeFigure(window, "device.launch", "5");
         VERIFY_CONTAINS(window.find<QLabel>("status", &panel).text().toStdString(), "must be a time with its unit");
         QCOMPARE(window.document().undoStack()->count(), 1);
-        window.document().undoStack()->undo();
+        window.press(Qt::Key_Z, Qt::ControlModifier);
         QCOMPARE(stepTime(), before);
         QCOMPARE(window.find<QLineEdit>("between_hosts.bandwidth").text(), "25 GB/s");
 

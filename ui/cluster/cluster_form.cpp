@@ -8,11 +8,24 @@
 
 #include <QComboBox>
 #include <QFormLayout>
+#include <QKeyEvent>
 #include <QLabel>
 #include <QLineEdit>
 
 namespace shardscope {
 namespace {
+
+/// While nothing is being typed, it leaves Undo and Redo to the document.
+class FigureEdit : public QLineEdit {
+protected:
+    bool event(QEvent* event) override {
+        if (event->type() == QEvent::ShortcutOverride && !isModified())
+            if (const auto* key = static_cast<QKeyEvent*>(event);
+                key->matches(QKeySequence::Undo) || key->matches(QKeySequence::Redo))
+                return false;
+        return QLineEdit::event(event);
+    }
+};
 
 QString clusterSectionTitle(const std::string& section) {
     static const std::map<std::string, QString> titles = {{"device", "Device"},
@@ -72,7 +85,7 @@ ClusterForm::ClusterForm(QWidget* parent) : QWidget(parent), m_form(new QFormLay
 QLineEdit* ClusterForm::addField(const std::string& key, const QString& label, const QString& name,
                                  const std::string& help, std::function<std::string(const Cluster&)> text,
                                  Changer change) {
-    auto* edit = new QLineEdit;
+    auto* edit = new FigureEdit;
     edit->setObjectName(qt(key));
     edit->setAccessibleName(name);
     edit->setToolTip(plainTooltip(qt(fmt::format("{} ({})", help, key))));
@@ -80,7 +93,6 @@ QLineEdit* ClusterForm::addField(const std::string& key, const QString& label, c
     connect(edit, &QLineEdit::editingFinished, this, [this, edit, name, text, change = std::move(change)] {
         const std::string typed = edit->text().trimmed().toStdString();
         const std::string before = text(m_cluster);
-        // Setting the text empties the field's own history, so that Undo reaches the document's.
         edit->setText(qt(before));
         if (typed == before)
             return;
@@ -99,19 +111,24 @@ QLineEdit* ClusterForm::addField(const std::string& key, const QString& label, c
 
 void ClusterForm::addParameter(const ClusterParameter& parameter, const QString& heading) {
     const QString label = qt(parameter.label);
+    // A count of 0 stands for "as many as there are devices", and shows as an empty field.
+    const bool optional = parameter.unit == ClusterParameter::Unit::Count && parameter.least == 0;
     addField(
         parameter.path(), label, heading.isEmpty() ? label : heading + ": " + label, parameter.help,
-        [&parameter](const Cluster& cluster) {
+        [&parameter, optional](const Cluster& cluster) {
             const double value = parameter.get(cluster);
+            if (optional && value == 0)
+                return std::string();
             return value < parameter.least ? std::string(kUnknownText) : parameter.format(value);
         },
-        [&parameter](Cluster cluster, const std::string& text) -> Result<Cluster> {
-            const std::optional<double> value = parameter.parse(text);
+        [&parameter, optional](Cluster cluster, const std::string& text) -> Result<Cluster> {
+            const std::optional<double> value = parameter.parse(optional && text.empty() ? "0" : text);
             if (!value)
                 return fail("'{}' must be {}, but is '{}'", parameter.label, parameter.wanted(), text);
             parameter.set(cluster, *value);
             return cluster;
-        });
+        })
+        ->setPlaceholderText(optional ? "one per device" : "");
 }
 
 void ClusterForm::addList(const std::string& key, const QString& label, const QString& example,

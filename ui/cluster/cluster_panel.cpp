@@ -98,9 +98,8 @@ void ClusterPanel::arrange() {
     m_tabs->setDrawBase(false);
     m_tabs->setExpanding(false);
     m_view->setAccessibleName("Cluster picture");
-    m_view->setEmptyText(
-        "Calibrate… fits this cluster to nccl-tests logs, tables of all-reduce or step times, Paddle's "
-        "op table or a trace");
+    m_view->setEmptyText("Calibrate… fits a cluster to nccl-tests logs, tables of all-reduce or step times, Paddle's "
+                         "op table or a trace");
     m_fromThis->setToolTip("Calibrate from the figures on the right, and not from the preset that suits the files");
     m_status->setObjectName("status");
     m_status->setWordWrap(true);
