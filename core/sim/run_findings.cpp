@@ -144,6 +144,7 @@ std::optional<Finding> findUnsupportedOps(std::span<const ProgramPtr> programs, 
                                           listInWords(types),
                                           values ? "what follows from there has shapes but no values"
                                                  : "the shapes that the program declares are used there"),
+                   .fix = values ? "Save their outputs in a real run, and name that file under 'supply'." : "",
                    .place = {.source = first},
                    .details = {{"op_types", types}}};
 }

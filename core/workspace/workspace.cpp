@@ -1,6 +1,7 @@
 #include "workspace/workspace.h"
 
 #include "analysis/hang.h"
+#include "analysis/not_finite.h"
 #include "analysis/reshard_findings.h"
 #include "analysis/twin.h"
 #include "base/text.h"
@@ -217,6 +218,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
     if (workspace.job && workspace.job->interventions && workspace.recording)
         SS_TRY(checkFaultTargets(*workspace.job->interventions, *workspace.recording));
     SS_TRY(checkDumps(workspace, progress));
+    if (auto spoilt = workspace.run ? findNotFinite(*workspace.run) : std::nullopt)
+        workspace.findings.push_back(std::move(*spoilt));
     workspace.options = options;
     if (workspace.job)
         workspace.prediction = std::make_shared<const Prediction>(predictionOf(workspace.job->cluster));

@@ -102,6 +102,12 @@ private slots:
         }
     }
 
+    void aNanResultLeadsToWhereItIsBorn() {
+        const Finding finding =
+            findingOf(openPath(sourcePath("samples/where-is-the-nan-born"))->findings, "not_finite");
+        QCOMPARE(finding.message, "'loss' is NaN in step 1, which goes back to Inf in weights[1, 1] on rank 1.");
+    }
+
     void adamHidesNoFactor() {
         const WorkspacePtr job = openPath(sourcePath("samples/gradients-twice-too-large"));
         QCOMPARE(findingOf(job->findings, "differs_from_one_device").message,
