@@ -98,13 +98,13 @@ private Q_SLOTS:
         const std::string head = "# nThread 1 nGpus 2 minBytes 8\n#   Rank  0 Pid 1 on a device  0 [0x07] Tesla V100\n"
                                  "#   Rank  1 Pid 1 on b device  0 [0x07] Tesla V100\n"
                                  "#  size count type redop time algbw busbw error time algbw busbw error\n";
-        const Timings timings = must(
-            parseNcclLog(head +
-                             "8000 2000 float sum 20.0 0.40 0.40 0e+00 21.0 0.38 0.38 0e+00\nb:1:2 [0] NCCL INFO "
-                             "x\n16000 4000 fl\n" +
-                             head + "[1,0]<stdout>: 8000 1000 float sum 10.0 0.80 0.40 0e+00 11.0 0.7 0.35 0e+00\n" +
-                             head + "8000 1000 float 10.0 0.80 0.40 0e+00 11.0 0.7 0.35 0e+00\n",
-                         "all_gather.txt"));
+        const Timings timings = must(parseNcclLog(
+            head +
+                "8000 2000 float sum 20.0 0.40 0.40 0e+00 21.0 0.38 0.38 0e+00\nb:1:2 [0] NCCL INFO "
+                "x\n16000 4000 fl\n" +
+                head + "[1,0]<stdout>: \x1b[32m 8000 1000 float sum 10.0 0.80 0.40 0e+00 11.0 0.7 0.35 0e+00\n" + head +
+                "8000 1000 float 10.0 0.80 0.40 0e+00 11.0 0.7 0.35 0e+00\n",
+            "all_gather.txt"));
         QCOMPARE(timings.device, "Tesla V100");
         QCOMPARE(timings.calls.size(), 3);
         QVERIFY(timings.calls[0].kind == CommKind::AllReduce && timings.calls[0].nanos == 20000);
@@ -115,7 +115,8 @@ private Q_SLOTS:
     }
 
     void aTablesRanksFollowFromItsBusBandwidth() {
-        const Timings timings = must(parseTimingTable("size(B),time(ns),busbw(GB/s)\n1000000,10000,175\n", "t"));
+        const Timings timings =
+            must(parseTimingTable("All-reduce, March\nsize(B),time(ns),busbw(GB/s)\n\"1,000,000\",10000,175\n", "t"));
         QCOMPARE(timings.calls.at(0).ranks, 8);
     }
 

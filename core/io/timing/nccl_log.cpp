@@ -39,6 +39,16 @@ std::optional<CommKind> ncclKindNamedIn(std::string text) {
     return std::nullopt;
 }
 
+/// A terminal's colour codes, as in a log that was captured from one.
+std::string withoutColourCodes(std::string_view text) {
+    std::string plain;
+    for (std::size_t code = 0; (code = text.find("\x1b[")) != std::string_view::npos;) {
+        plain += text.substr(0, code);
+        text.remove_prefix(std::min(text.find_first_not_of("0123456789;", code + 2), text.size() - 1) + 1);
+    }
+    return plain += text;
+}
+
 class NcclLogReader {
 public:
     explicit NcclLogReader(const std::string& name) : m_where{name} { m_timings.format = "nccl-tests log"; }
@@ -169,7 +179,7 @@ bool isNcclLog(std::string_view text) {
 }
 
 Result<Timings> parseNcclLog(std::string_view text, const std::string& name) {
-    return NcclLogReader(name).read(text);
+    return NcclLogReader(name).read(withoutColourCodes(text));
 }
 
 } // namespace shardscope

@@ -54,15 +54,17 @@ TimingColumn timingColumnOf(const std::string& heading) {
 class TimingTable {
 public:
     TimingTable(std::string_view text, const std::string& name) : m_lines(split(text, '\n')), m_where{name} {
-        // Comments may come first, and the line of names may itself start with "# GPUs".
-        for (; m_where.line < std::ssize(m_lines) && m_columns.empty(); ++m_where.line) {
+        // Titles and comments may come first, and the line of names may itself start with "# GPUs".
+        constexpr int kMostLinesBefore = 30;
+        for (; m_where.line < std::min<std::int64_t>(std::ssize(m_lines), kMostLinesBefore) && m_columns.empty();
+             ++m_where.line) {
             const std::string_view line = m_lines[m_where.line];
             constexpr std::string_view kSeparators = ",;\t";
             m_separator =
                 *std::ranges::max_element(kSeparators, {}, [&](char c) { return std::ranges::count(line, c); });
             for (const std::string& heading : timingCells(line, m_separator))
                 m_columns.push_back(timingColumnOf(heading));
-            if (trimmed(line).empty() || (line.starts_with('#') && timeColumn() < 0))
+            if (m_columns.size() < 2 || timeColumn() < 0 || line.find(": ") != std::string_view::npos)
                 m_columns.clear();
         }
     }
@@ -93,6 +95,8 @@ public:
         std::string cell = text(column);
         if (m_separator == ';')
             std::ranges::replace(cell, ',', '.');
+        else if (std::ranges::count(cell, ',') > 1)
+            std::erase(cell, ',');
         const std::optional<double> value = parseReal(cell);
         if (!value || !(*value > 0 && *value < 1e15))
             return fail(m_where, "{} must be a number above 0, but is '{}'", what, text(column));
