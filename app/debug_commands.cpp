@@ -148,9 +148,15 @@ private:
             const Moment before = std::exchange(at, strideFrom(workspace, search.focus, at, stride, search.direction));
             if (at == before)
                 break;
-            const auto span = activityAt(recording, search.focus, at).span;
-            stops.push_back({at, 0, span ? selectionOf(recording, *span) : Selection{.process = search.focus},
-                             describeActivity(recording, search.focus, at)});
+            // Of several threads, the one whose op has just ended.
+            const std::vector<Span> ended = opSpans(recording, search.focus, at - 1, at);
+            const Site* site = ended.empty() ? nullptr : &recording.sites[ended.back().site];
+            stops.push_back(
+                {at, 0, site != nullptr ? selectionOf(recording, ended.back()) : Selection{.process = search.focus},
+                 site == nullptr
+                     ? describeActivity(recording, search.focus, at)
+                     : asSentence(fmt::format("{} ran {}{}", recording.processes[search.focus].name, site->name,
+                                              site->label.empty() ? "" : " for " + site->label))});
         }
         return stops;
     }

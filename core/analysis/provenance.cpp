@@ -168,13 +168,19 @@ bool traceFlow(const Recording& recording, const Held& held, Making& making) {
         if (--flow; flow->to < 0 || flow->from < 0 || recording.lanes[flow->to].process != held.process)
             continue;
         ++tries;
-        auto sent = flow->arrived <= held.written
-                        ? heldAt(recording, recording.lanes[flow->from].process, held.variable, flow->sent)
-                        : std::nullopt;
-        if (sent && sent->written < held.written && identical(sent->tensor, held.tensor)) {
-            making.kind = Kind::Message;
-            making.sources = {{std::move(*sent), 0}};
-            return true;
+        const auto sent = flow->arrived <= held.written
+                              ? heldAt(recording, recording.lanes[flow->from].process, held.variable, flow->sent)
+                              : std::nullopt;
+        // Another micro-batch may have taken the name while the message was being packed.
+        constexpr int kVersionsTried = 8;
+        auto version = sent;
+        for (int back = 0; version && back < kVersionsTried; ++back) {
+            if (version->written < held.written && identical(version->tensor, held.tensor)) {
+                making.kind = Kind::Message;
+                making.sources = {{std::move(*version), 0}};
+                return true;
+            }
+            version = heldAt(recording, version->process, held.variable, version->written - 1);
         }
     }
     return false;
@@ -294,7 +300,7 @@ Making makingOf(const Recording& recording, const Held& held) {
         first = earlier->tensor.identity() == held.tensor.identity() ? earlier : first;
         earlier = heldAt(recording, held.process, held.variable, earlier->written - 1);
     }
-    if (first && first->writer)
+    if (first && (first->writer || !recording.flows.empty()))
         return {.kind = Kind::Copy, .sources = {{std::move(*first), 0}}};
 
     const auto span = writingSpan(recording, held);

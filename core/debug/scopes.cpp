@@ -2,6 +2,7 @@
 
 #include "analysis/job_moves.h"
 #include "analysis/provenance.h"
+#include "ops/control.h"
 
 #include <algorithm>
 
@@ -75,9 +76,11 @@ std::vector<Nest> nestsAt(const Workspace& workspace, ProcessId process, Moment 
     std::vector<Nest> nests;
     if (std::string reshard = reshardOf(workspace, program, op); !reshard.empty())
         nests.push_back({-1, std::move(reshard)});
-    while (block > 0 && nests.size() <= program.blocks.size()) {
+    for (std::size_t depth = 0; block > 0 && depth < program.blocks.size(); ++depth) {
         const OpRef owner = ownerOfBlock(program, block);
-        nests.push_back({block, owner.valid() ? std::string(program.op(owner).shortType()) : "block"});
+        // A heter stage's halves are blocks too, but those are its passes.
+        if (owner.valid() && controlOf(program.op(owner)) != Control::None)
+            nests.push_back({block, std::string(program.op(owner).shortType())});
         block = owner.block;
     }
     std::ranges::reverse(nests);

@@ -32,7 +32,7 @@ int stepsInFeeds(const Job& job, const Program& main) {
 Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& options, Progress& progress) {
     const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
                                            "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
-                                           "paddle", "ps",    "data",    "faults",  "ordering"};
+                                           "paddle", "ps",    "data",    "faults",  "ordering", "dumps"};
     heter::Setup setup{.request = SS_TRY(readPsInputs(scenario, options.corrected, progress)).request};
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0 && !options.planOnly)
@@ -98,6 +98,7 @@ Result<void> runHeterTwin(const HeterReport& report, Workspace& workspace, Progr
     workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
     const TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
     workspace.matchesOneDevice = comparison.matches;
+    workspace.divergence = comparison.divergence;
     std::ranges::copy(comparison.findings, std::back_inserter(workspace.findings));
     return {};
 }

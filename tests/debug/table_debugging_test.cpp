@@ -1,8 +1,10 @@
 #include "analysis/divergence.h"
 #include "debug/element_history.h"
+#include "debug/scopes.h"
 #include "debug/stops.h"
 #include "ps/report.h"
 #include "tests/ps/small_jobs.h"
+#include "tests/support/jobs.h"
 
 namespace shardscope {
 
@@ -65,6 +67,21 @@ private slots:
         QVERIFY(nodes[1].value.value() < 0);
         VERIFY_CONTAINS(history.text(), "rows@GRAD[0, 0] = 0.25");
         VERIFY_CONTAINS(must(ElementHistory::of(job, 0, "bias", 0, kNever, 0)).text(), "bias@GRAD[0] = 0.5");
+    }
+
+    void aHeterJobIsFollowedFromStageToStage() {
+        const WorkspacePtr job = openPath(sourcePath("samples/which-stage-limits"));
+        const Stop last = stopsOf(*job, "write mean_0.tmp_0").back();
+        const std::string text =
+            must(ElementHistory::of(job, *last.selection.process, "mean_0.tmp_0", 0, last.moment, 6)).text();
+        VERIFY_CONTAINS(text, "on stage 2 cpu 0");
+        VERIFY_CONTAINS(text, ": relu, op");
+        VERIFY_CONTAINS(text, "from trainer");
+        QVERIFY(!stopsOf(*job, "message on stage 1 gpu 0").empty());
+        const Stop forward = stopsOf(*job, "op relu on stage 1 gpu 0").at(0);
+        const ProcessId worker = *forward.selection.process;
+        QVERIFY(strideFrom(*job, worker, forward.moment, Stride::Over, Direction::Forwards) <=
+                stopsOf(*job, "op relu on stage 1 gpu 0").at(1).moment);
     }
 
     void aSummedLossHalvesTheUpdateOnTwoTrainers() {
