@@ -1,5 +1,6 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
+#include "app/tables_report.h"
 #include "app/trace_json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -211,6 +212,8 @@ public:
     }
 
     Result<Report> run(Progress& progress) override {
+        if (std::optional<Report> tables = SS_TRY(describeTablesInput(m_path, progress)))
+            return std::move(*tables);
         std::error_code ignored;
         const bool folder = fs::is_directory(m_path, ignored);
         const bool sharded = !fs::is_regular_file(m_path, ignored) && checkpoint::shardedCheckpointAt(m_path);

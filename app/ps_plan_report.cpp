@@ -1,6 +1,7 @@
 #include "app/ps_plan_report.h"
 
 #include "app/heter_report.h"
+#include "app/tables_report.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/heter_writer.h"
@@ -289,7 +290,7 @@ Result<std::optional<Report>> reportPsPlan(const std::string& input, bool correc
     if (!job) {
         const std::vector<DescribedTable> tables = SS_TRY(readDescribedTables(input));
         if (tables.empty())
-            return std::nullopt;
+            return out.empty() ? describeTablesInput(input, progress) : std::nullopt;
         if (!out.empty())
             return fail(Location{input}, "this only describes tables, so there is no plan to write");
         return describedReport(tables);

@@ -1,5 +1,7 @@
 #include "workspace/workspace.h"
 
+#include "workspace/tables_messages.h"
+
 #include <algorithm>
 
 namespace shardscope {
@@ -70,6 +72,10 @@ Located locate(const Workspace& workspace, const Place& place) {
             located.selection.op = SelectedOp{program, place.op};
     }
     located.selection.variable = place.variable;
+    if (place.process && !located.selection.process)
+        located.selection.process = place.process;
+    located.selection.table = place.table;
+    located.selection.key = place.key;
     return located;
 }
 
@@ -82,6 +88,9 @@ Moment openingMoment(const Workspace& workspace) {
     };
     if (std::ranges::any_of(recording->processes, stoppedShort))
         return recording->end;
+    if (const std::optional<Moment> push =
+            workspace.ps && !workspace.heter ? latePushOfRows(*workspace.ps) : std::nullopt)
+        return *push;
     ProcessId first = 0;
     while (first + 1 < std::ssize(recording->processes) && recording->processes[first].lanes.empty())
         ++first;

@@ -18,6 +18,7 @@
 #include "workspace/job_builder.h"
 #include "workspace/model_job.h"
 #include "workspace/ps_run.h"
+#include "workspace/tables_report.h"
 #include "workspace/trace_workspace.h"
 #include "workspace/values_cost.h"
 
@@ -230,6 +231,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
 } // namespace
 
 Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
+    if (const std::optional<TablesRequest> tables = tablesRequestOf(paths))
+        return openTables(*tables, progress);
     if (WorkspacePtr saved = SS_TRY(openCheckpoint(paths, options, progress)))
         return saved;
     if (WorkspacePtr timings = SS_TRY(openTimings(paths, options, progress)))

@@ -313,7 +313,10 @@ private:
             addHeading("Assumed");
         for (const Assumed& assumed : workspace.assumed)
             html += paragraph(
-                TextBlock::styled(assumed.text + (assumed.key.empty() ? "" : " Scenario key: "), theme.dimText) +
+                TextBlock::styled(assumed.text + (assumed.key.empty()             ? ""
+                                                  : assumed.key.starts_with("--") ? " Option: "
+                                                                                  : " Scenario key: "),
+                                  theme.dimText) +
                 TextBlock::styled(assumed.key, theme.text, "font-family:\"JetBrains Mono\",monospace;font-size:11px"));
         auto* notes = new TextBlock;
         notes->setAccessibleName("Notes");

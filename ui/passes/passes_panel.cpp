@@ -3,6 +3,7 @@
 #include "graph/stages.h"
 #include "ui/graph/graph_view.h"
 #include "ui/passes/comparison_models.h"
+#include "ui/passes/ps_passes.h"
 #include "ui/widgets/controls.h"
 
 #include <QAction>
@@ -93,6 +94,8 @@ protected:
         if (changes.testFlag(WorkspaceChange)) {
             m_plan =
                 workspace != nullptr && workspace->plan && !workspace->plan->stages.empty() ? workspace->plan : nullptr;
+            if (workspace != nullptr && !m_plan)
+                m_plan = passesOfPsJob(*workspace);
             m_frames->setCurrentIndex(m_plan ? 0 : 1);
             listPasses();
         }

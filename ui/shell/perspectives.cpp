@@ -36,6 +36,22 @@ std::span<const Perspective> perspectives() {
          .right = {"inspector", "findings"},
          .bottom = {"timeline"},
          .fit = [](const Workspace& open) { return when(open.heter != nullptr, open.run ? Fit::Best : Fit::Offered); }},
+        {.id = "tables",
+         .title = "Tables",
+         .main = "tables",
+         .right = {"message", "findings"},
+         .fit =
+             [](const Workspace& open) {
+                 return when(open.ps && open.recording, open.heter ? Fit::Offered : Fit::Best);
+             }},
+        {.id = "table-load",
+         .title = "Tables",
+         .main = "tables",
+         .right = {"findings"},
+         .fit =
+             [](const Workspace& open) {
+                 return when(open.tables || (open.ps && !open.recording), open.heter ? Fit::Offered : Fit::Best);
+             }},
         {.id = "timeline",
          .title = "Timeline",
          .main = "timeline",
@@ -63,7 +79,7 @@ std::span<const Perspective> perspectives() {
          .title = "Passes",
          .main = "passes",
          .right = {"inspector", "findings"},
-         .fit = [](const Workspace& open) { return when(open.plan != nullptr); }},
+         .fit = [](const Workspace& open) { return when(open.plan || open.ps); }},
         {.id = "layouts",
          .title = "Layouts",
          .main = "layouts",
