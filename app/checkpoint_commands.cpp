@@ -19,7 +19,7 @@ using namespace checkpoint;
 constexpr const char* kPathHelp = "A checkpoint's folder, or a file of tensors";
 
 /// A whole number prints as one. JSON has no NaN, which becomes null.
-Json numberJson(double value) {
+Json checksumJson(double value) {
     return std::abs(value) < 0x1p63 && value == std::trunc(value) ? Json(static_cast<std::int64_t>(value))
                                                                   : Json(value);
 }
@@ -36,7 +36,7 @@ std::string headingOf(const Checkpoint& saved) {
                        formatCount(std::ssize(saved.tensors), "tensor"), formatBytes(bytes));
 }
 
-Json tensorJson(const SavedTensor& tensor) {
+Json savedTensorJson(const SavedTensor& tensor) {
     return {{"shape", tensor.shape}, {"dtype", nameOf(tensor.dtype)}};
 }
 
@@ -113,7 +113,7 @@ private:
         std::multimap<Rank, const Piece*> byRank;
         for (const Piece& piece : tensor.pieces)
             byRank.emplace(piece.rank, &piece);
-        Json json = tensorJson(tensor), shards = Json::array();
+        Json json = savedTensorJson(tensor), shards = Json::array();
         TextTable table{.header = {"rank", "region", "checksum"}};
         for (const auto& [rank, piece] : byRank) {
             Json shard = {{"rank", rank}, {"region", regionJson(piece->region)}};
@@ -125,7 +125,7 @@ private:
             std::string sum(kUnknownText);
             if (!m_quick) {
                 const double checksum = SS_TRY(checksumOf(tensor, *piece, progress));
-                (sharded ? shard : json)["checksum"] = numberJson(checksum);
+                (sharded ? shard : json)["checksum"] = checksumJson(checksum);
                 sum = fmt::format("{}", checksum);
             }
             table.rows.push_back({std::to_string(rank), region, sum});
@@ -208,8 +208,8 @@ protected:
             table.rows.push_back({name, std::string(nameOf(tensor.dtype)), formatShape(tensor.shape)});
             if (!wantsJson)
                 continue;
-            Json json = tensorJson(tensor);
-            json["checksum"] = numberJson(SS_TRY(checksumOf(tensor, wholeRegion(tensor.shape), progress)));
+            Json json = savedTensorJson(tensor);
+            json["checksum"] = checksumJson(SS_TRY(checksumOf(tensor, wholeRegion(tensor.shape), progress)));
             report.json["tensors"][name] = std::move(json);
         }
         report.text = formatTable(table);
@@ -281,7 +281,7 @@ private:
                                   formatShape(shapeOf(layout.regionOf(tensor.shape, ranks.front())))});
             if (!wantsJson)
                 continue;
-            Json json = tensorJson(tensor);
+            Json json = savedTensorJson(tensor);
             std::map<Region, double> checksums;
             for (const Rank rank : std::set(ranks.begin(), ranks.end())) {
                 const Region region = layout.regionOf(tensor.shape, rank);
@@ -290,7 +290,7 @@ private:
                 json["shards"].push_back({{"rank", rank},
                                           {"shape", shapeOf(region)},
                                           {"region", regionJson(region)},
-                                          {"checksum", numberJson(checksums[region])}});
+                                          {"checksum", checksumJson(checksums[region])}});
             }
             report.json["tensors"][name] = std::move(json);
         }

@@ -48,7 +48,7 @@ private Q_SLOTS:
             if (seed % 3 > 0)
                 target.fused = {{.pattern = "*", .parts = static_cast<std::int64_t>(1 + seed % 3)}};
             const auto conversion = must(planConversion(saved, target));
-            std::vector<Piece> pieces;
+            std::vector<shardscope::Piece> pieces;
             std::int64_t count = 0;
             for (const checkpoint::Move& move : movesOf(saved.tensors.at("w"), conversion)) {
                 pieces.push_back({move.target, slice(whole, move.source)});

@@ -104,3 +104,53 @@ def test_a_trainer_without_a_file_is_named(capture, tmp_path):
     result = capture("--trainers 3 --servers 1", "--dataset")
     assert "data" not in scenario_of(result, tmp_path)
     assert "The dataset of trainer 2 is empty" in result.stdout
+
+
+TWO_PROGRAMS = """
+import numpy as np, paddle
+from paddle.distributed import fleet
+from paddle.static import data, nn
+paddle.enable_static()
+servers = ["localhost:first", "localhost:second"]
+fleet.init(fleet.UserDefinedRoleMaker(current_id=0, role=fleet.Role.SERVER, worker_num=2, server_endpoints=servers))
+losses, startups = [], [paddle.static.Program(), paddle.static.Program()]
+for startup in startups:
+    with paddle.static.program_guard(paddle.static.Program(), startup):
+        ids = data("ids", [-1, 1], "int64")
+        losses.append(nn.fc(nn.sparse_embedding(ids, [10**11, 9], param_attr="items"), 1).mean())
+        if len(losses) == 1:
+            loader = paddle.base.io.DataLoader.from_generator([ids], capacity=2, iterable=False)
+strategy = fleet.DistributedStrategy()
+strategy.a_sync = True
+fleet.distributed_optimizer(paddle.optimizer.SGD(), strategy).minimize(losses, startups)
+assert fleet.is_worker()
+executor = paddle.static.Executor()
+executor.run(startups[0])
+loader.set_batch_generator(lambda: ([np.full((3, 1), 10 * fleet.worker_index() + step)] for step in (1, 2)))
+loader.start()
+try:
+    while True:
+        executor.run(losses[0].block.program)
+except paddle.base.core.EOFException:
+    loader.reset()
+"""
+
+
+def test_a_role_maker_several_programs_and_a_loader_are_followed(python, shardscope, tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PROGRAMS)
+    result = python("-m", "shardscope", "capture", "--trainers", 3, "--out", "job", "train.py", cwd=tmp_path)
+    assert "role maker has 2 trainers, not 3" in result.stderr
+    result = python("-m", "shardscope", "capture", "--trainers", 2, "--out", "job", "train.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    section = yaml.safe_load((tmp_path / "job/scenario.yaml").read_text())["ps"]
+    assert (section["servers"], len(section["other_programs"])) == (2, 1)
+    assert np.load(tmp_path / "job/feeds.npz")["ids"][:, ::3, 0].tolist() == [[1, 11], [2, 12]]
+    assert shardscope("run", tmp_path / "job")["outcome"] == "finished"
+
+
+def test_a_federated_client_with_a_coordinator_runs(capture, shardscope, tmp_path):
+    result = capture("--trainers 2 --servers 1", "--federated", "--dataset", "--coordinator")
+    assert result.returncode == 0, result.stderr
+    scenario = yaml.safe_load((tmp_path / "job/scenario.yaml").read_text())
+    assert "coordinator" in scenario["ps"] and len(scenario["data"]["files"]) == 2
+    assert shardscope("run", tmp_path / "job")["outcome"] == "finished"

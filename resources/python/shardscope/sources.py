@@ -17,7 +17,7 @@ def is_user_file(path: str) -> bool:
     packages = [__file__, getattr(sys.modules.get("paddle"), "__file__", None)]
     if any(package and path.startswith(os.path.dirname(package) + os.sep) for package in packages):
         return False
-    if os.path.basename(path) == "decorator.py":  # Paddle wraps many functions with this library
+    if path.endswith(("/decorator.py", "/decorator/__init__.py")):  # Paddle wraps many functions with this library
         return False
     return "site-packages" in path or not path.startswith(os.path.dirname(os.__file__) + os.sep)
 

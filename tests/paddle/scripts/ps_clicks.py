@@ -1,6 +1,6 @@
 """Paddle 2.6: a click model on parameter servers, as a launcher would start it. Its data is in FOLDER/part-N.
 
-ps_clicks.py FOLDER [--dataset | --in-memory | --sequences] [--geo | --sync] [--heter | --federated]
+ps_clicks.py FOLDER [--dataset | --in-memory | --sequences] [--geo | --sync] [--heter | --federated [--coordinator]]
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import numpy as np
 import paddle
 from paddle.distributed import fleet
 from paddle.distributed.fleet.utils.ps_util import DistributedInfer
+from paddle.distributed.ps.coordinator import FLClient
 from paddle.static import data, nn
 
 BATCH = 4
@@ -21,7 +22,8 @@ ragged = bool({"--dataset", "--in-memory", "--sequences"} & set(sys.argv))
 os.environ.update(FLAGS_communicator_send_queue_size="4")
 paddle.enable_static()
 paddle.seed(5)
-fleet.init()
+role = fleet.PaddleCloudRoleMaker()
+fleet.init(role)
 
 
 def on(heter_device, party):
@@ -47,6 +49,7 @@ with on("gpu", "gpu:1"):
 strategy = fleet.DistributedStrategy()
 strategy.a_sync = "--sync" not in sys.argv
 strategy.is_fl_ps_mode = federated
+strategy.is_with_coordinator = "--coordinator" in sys.argv
 strategy.fs_client_param = {"uri": "hdfs://store", "user": "clicks", "passwd": "not-for-the-scenario"}
 if geo:
     strategy.a_sync_configs = {"k_steps": 2}
@@ -78,7 +81,14 @@ if "--dataset" in sys.argv or "--in-memory" in sys.argv:
     if "--in-memory" in sys.argv:
         dataset.load_into_memory()
         dataset.global_shuffle(fleet)
-    executor.train_from_dataset(paddle.static.default_main_program(), dataset, fetch_list=[loss])
+    if "--coordinator" in sys.argv:
+        client = FLClient()
+        settings = {"runner.epochs": 2, "runner.use_gpu": 0, "runner.print_interval": 1}
+        client.set_basic_config(role, settings, {"loss": loss})
+        client.set_train_dataset_info(dataset, files)
+        client.run()
+    else:
+        executor.train_from_dataset(paddle.static.default_main_program(), dataset, fetch_list=[loss])
 else:
     samples = [line.split(",") for file in files for line in Path(file).read_text().splitlines()]
     for start in range(0, len(samples), BATCH):
