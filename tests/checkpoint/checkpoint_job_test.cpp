@@ -1,3 +1,4 @@
+#include "checkpoint/checks.h"
 #include "checkpoint/values.h"
 #include "io/checkpoint/reader.h"
 #include "io/files.h"
@@ -116,6 +117,17 @@ private Q_SLOTS:
         QVERIFY2(job->run && job->run->outcome == Outcome::Finished, findingsText(*job).c_str());
     }
 
+    void aBudgetForValuesDoesNotChangeWhatIsSaved() {
+        const Scratch scratch;
+        Progress progress;
+        const auto file = scratch.write("job.yaml", networkOn("[[0, 1]]") + "steps: 6\nsave_checkpoint: 2\n");
+        const auto tight = must(openWorkspace({file}, {.valueBudget = 1}, progress));
+        QVERIFY2(tight->checkpoint, findingsText(*tight).c_str());
+        const auto comparison =
+            must(compare(tight->checkpoint->saved(), must(opened(file))->checkpoint->saved(), {}, progress));
+        QVERIFY(comparison.findings.empty() && comparison.equalTensors > 0);
+    }
+
     void saysWhatItCannotLoadOrSave() {
         const Scratch scratch;
         const std::string job = networkOn("[[0, 1]]") + "steps: 2\n";
@@ -160,7 +172,9 @@ private Q_SLOTS:
         for (const char* name : {"engine-2.6-mp2", "engine-2.6-dp2-mp2", "engine-2.6-pp2-mp2"}) {
             const auto job = must(opened(files / name));
             QVERIFY2(job->run && job->run->outcome == Outcome::Finished, findingsText(*job).c_str());
-            QCOMPARE(findingsText(*job), std::string());
+            // The recorded second moments are made up, and Adam takes the root of negative ones.
+            for (const Finding& finding : job->findings)
+                QVERIFY2(finding.code == "not_finite", finding.message.c_str());
             QCOMPARE(job->run->fetched.size(), 1U);
             const double loss = job->run->fetched.begin()->second.front().at(0);
             first = first.value_or(loss);
