@@ -48,6 +48,12 @@ ResourceUse resourceUseOf(const Recording& recording, bool perStep) {
             sender != recording.lanes[flow.to].process && flow.sent >= countsFrom[sender])
             add(sender, use.sentByKind[recording.sites[flow.site].name], flow.bytes);
 
+    // A trace without calls may only have been recorded without them.
+    if (recording.measured && recording.calls.empty() && recording.flows.empty()) {
+        use.sent = kUnknownBytes;
+        std::ranges::fill(use.sentBy, kUnknownBytes);
+    }
+
     // Rounded up, so that a budget is never met by rounding.
     const auto divide = [&](Bytes& bytes) {
         if (bytes > 0 && use.steps > 0)

@@ -1,4 +1,5 @@
 #include "heter/worker.h"
+#include "sim/active_faults.h"
 
 #include <algorithm>
 
@@ -72,6 +73,7 @@ void WorkerActor::start() {
     own.counters = {{.name = "memory"}, {.name = "queued micro-batches", .isBytes = false}};
     own.memoryLimit = m_world->settings().deviceOf(stage.device).device.memory;
     m_results.history.keepIn(m_context->vault());
+    m_context->faults().beginStep(m_context->self(), -1, 0);
     count(kQueueCounter, 0);
 
     NamedTensors mine, served;

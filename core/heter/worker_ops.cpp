@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "heter/splitting.h"
+#include "sim/active_faults.h"
 #include "sim/edits.h"
 
 #include <algorithm>
@@ -18,6 +19,7 @@ constexpr Bytes kTensorHeader = 8;
 
 Result<void> WorkerActor::beginTask(Thread& thread) {
     Task& task = taskOf(thread);
+    m_context->faults().beginStep(m_context->self(), task.batch.step, m_now);
     const Parcel* parcel = thread.queue.front().parcel.get();
     addRow(thread, std::min(task.queued, m_now), m_world->sites.bubble);
     task.start = m_now;

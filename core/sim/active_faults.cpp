@@ -41,13 +41,23 @@ bool ActiveFaults::hits(std::size_t fault, FaultKind kind, ProcessId process) co
     return given.kind == kind && isNamed(m_recording->processes[process], given.who);
 }
 
+void ActiveFaults::beginStep(ProcessId process, int step, Moment now) {
+    if (any())
+        m_stepStarts[process].try_emplace(step, now);
+}
+
 /// `kNever` until the step that it waits for has begun.
 Moment ActiveFaults::startOf(std::size_t fault, ProcessId process) const {
     const Intervention& given = m_interventions->faults[fault];
     if (!given.step)
         return given.at;
     const Process& own = m_recording->processes[process];
-    const std::vector<Phase>& steps = (own.rank >= 0 || !own.steps.empty() ? own : m_recording->processes[0]).steps;
+    const ProcessId pacer = own.rank >= 0 || !own.steps.empty() || m_stepStarts.contains(process) ? process : 0;
+    if (const auto told = m_stepStarts.find(pacer); told != m_stepStarts.end()) {
+        const auto start = told->second.lower_bound(*given.step);
+        return start == told->second.end() ? kNever : start->second;
+    }
+    const std::vector<Phase>& steps = m_recording->processes[pacer].steps;
     const auto phase = std::ranges::lower_bound(steps, *given.step, {}, &Phase::step);
     return phase == steps.end() ? kNever : phase->start;
 }

@@ -5,6 +5,7 @@
 #include "sim/interventions.h"
 
 #include <functional>
+#include <map>
 #include <set>
 
 namespace shardscope {
@@ -32,6 +33,9 @@ public:
 
     bool any() const { return !m_effects.empty(); }
     const Interventions& interventions() const { return *m_interventions; }
+
+    /// For an actor that writes `Process::steps` only after the run: it begins work on this step, -1 being its startup.
+    void beginStep(ProcessId process, int step, Moment now);
 
     /// How long work takes that would take `duration` from `start`.
     Nanos stretch(ProcessId process, Moment start, Nanos duration);
@@ -86,6 +90,7 @@ private:
 
     std::shared_ptr<const Interventions> m_interventions;
     Recording* m_recording;
+    std::map<ProcessId, std::map<int, Moment>> m_stepStarts;
     /// By fault.
     std::vector<Effect> m_effects;
 };

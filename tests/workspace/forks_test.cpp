@@ -36,6 +36,35 @@ private slots:
         QCOMPARE(forked(openPath(sample("how-a-gradient-is-summed")), "").sameValues, true);
     }
 
+    void serversAndStagesMeetFaultsToo() {
+        for (const char* name : {"server-restarts", "a-client-drops-out"}) {
+            const WorkspacePtr parent = openPath(sample(name));
+            QVERIFY2(forked(parent, "").identical(), name);
+            const auto outcome = [&](const std::string& fault) {
+                const RunComparison comparison = forked(parent, fault + ", step: 3");
+                if (comparison.partsAt == 0 || comparison.identical())
+                    throw std::runtime_error(fmt::format("'{}' acts too early, or not at all, in {}", fault, name));
+                return comparison.sides[1]->run->outcome;
+            };
+            QCOMPARE(outcome("slow: rank 0, factor: 9"), Outcome::Finished);
+            QCOMPARE(outcome("slow_link: server 0, factor: 9"), Outcome::Finished);
+            QCOMPARE(outcome("restart: server 0, for: 1 ms"), Outcome::Finished);
+            QCOMPARE(outcome("kill: server 0"), Outcome::Failed);
+            QCOMPARE(outcome("kill: rank 0"), Outcome::Failed);
+            QCOMPARE(outcome("cut_link: [rank 0, server 0]"), Outcome::Hang);
+            QCOMPARE(outcome("drop: [server 0, rank 0]"), Outcome::Hang);
+        }
+    }
+
+    void aBudgetChangesNoBitOfAnyJob() {
+        for (const char* name : {"server-restarts", "a-client-drops-out", "how-a-gradient-is-summed"}) {
+            Progress progress;
+            const RunComparison comparison =
+                must(compareRuns(openPath(sample(name)), openPath(sample(name), {.valueBudget = 1024}), progress));
+            QVERIFY2(comparison.identical() && comparison.sameValues == true, name);
+        }
+    }
+
     void timeAloneChangesNoValue() {
         const RunComparison slow =
             forked(openPath(sample("how-a-gradient-is-summed")), "slow: 2, factor: 3, at: 300 us");
