@@ -175,12 +175,14 @@ private:
                                                             {"std", weight.deviation},
                                                             {"dtype", std::string(nameOf(stored.dtype))}})));
         if (weight.used != weight.stored) {
-            const Op gather = callAlong("c_allgather", weight.zeroAxis, weight.stored, weight.used);
-            const std::string reason = "Under ZeRO 3 a rank keeps only its part of a weight between uses.";
-            add(piece(Piece::Gather), gather, reason);
+            Op& gather =
+                add(piece(Piece::Gather), callAlong("c_allgather", weight.zeroAxis, weight.stored, weight.used),
+                    "Under ZeRO 3 a rank keeps only its part of a weight between uses.");
+            // It runs a layer ahead, and so is a group of its own.
+            gather.attributes.set("struct_name", "/gather " + gather.attributes.string("struct_name")->substr(1));
             if (std::ranges::any_of(piece(Piece::Backward),
                                     [&](const Op& op) { return readsValueOf(op, weight.used); }))
-                add(piece(Piece::Regather), gather, reason);
+                piece(Piece::Regather).push_back(gather);
         }
         const VarId gradient = m_unit.program.find(variable(weight.used).name + std::string(kGradientSuffix));
         if (weight.sparse) {

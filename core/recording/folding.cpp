@@ -85,6 +85,8 @@ std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const Proce
             peerGroups[{process.rank >= 0, process.stage}].push_back(id);
     }
     const auto length = static_cast<double>(std::max<Moment>(recording.end, 1));
+    // For ranks, and for other processes.
+    std::map<bool, bool> explained;
     for (const auto& [key, peers] : peerGroups) {
         if (peers.size() < kFewestPeers)
             continue;
@@ -96,18 +98,22 @@ std::vector<Oddness> oddnessOf(const Recording& recording, std::span<const Proce
         }
         compute = excessOf(std::move(compute));
         wait = excessOf(std::move(wait));
-        // A slow rank changes the waits of all that it works with, and they are not odd for that.
-        const bool explained = std::ranges::any_of(compute, [](double excess) { return excess > 0; });
+        explained[key.first] |= std::ranges::any_of(compute, [](double excess) { return excess > 0; });
         for (std::size_t index = 0; index < peers.size(); ++index) {
             // In a trace with no calls, waiting hides inside ops, and the slow rank may seem to compute the least.
             if (const double excess = compute[index]; excess != 0 && recording.measured && recording.calls.empty())
                 oddness[peers[index]] = {Kind::Differs, std::abs(excess)};
             else if (excess != 0)
                 oddness[peers[index]] = {excess > 0 ? Kind::ComputesMore : Kind::ComputesLess, std::abs(excess)};
-            else if (wait[index] != 0 && !explained)
+            else if (wait[index] != 0)
                 oddness[peers[index]] = {wait[index] > 0 ? Kind::WaitsMore : Kind::WaitsLess, std::abs(wait[index])};
         }
     }
+    // A slow rank changes the waits of all that it works with, in every stage, and they are not odd for that.
+    for (std::size_t id = 0; id < oddness.size(); ++id)
+        if ((oddness[id].kind == Kind::WaitsMore || oddness[id].kind == Kind::WaitsLess) &&
+            explained[recording.processes[id].rank >= 0])
+            oddness[id] = {};
     return oddness;
 }
 

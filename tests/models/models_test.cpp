@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "io/model_scenario.h"
 #include "models/predict.h"
+#include "recording/summary.h"
 #include "tests/support/test.h"
 #include "workspace/workspace.h"
 
@@ -164,6 +165,18 @@ private slots:
         };
         QVERIFY(time({.dp = 16}) < time({.dp = 16, .overlap = false}));
         QVERIFY(time({.dp = 8, .pp = 8, .virtualStages = 2}) < time({.dp = 8, .pp = 8}));
+    }
+
+    void oneSlowRankIsTheOnlyOddOne() {
+        for (const double factor : {1.1, 1.5}) {
+            const WorkspacePtr workspace = must(openModel(fmt::format(
+                "model: {{layers: 2, hidden: 8192, heads: 64, sequence: 2048, vocabulary: 1024, global_batch: 256}}\n"
+                "parallel: {{dp: 64, mp: 2, pp: 2}}\njitter: 0.03\nfaults: [{{slow: rank 77, factor: {}}}]",
+                factor)));
+            const auto summary = RecordingSummary::build(workspace->recording);
+            QCOMPARE(std::ranges::count_if(summary->oddness(), &Oddness::odd), 1);
+            QVERIFY(summary->oddness()[77].kind == Oddness::Kind::ComputesMore);
+        }
     }
 
     void badLayoutsNameTheirRule() {

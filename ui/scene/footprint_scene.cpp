@@ -44,7 +44,7 @@ FootprintScene::FootprintScene(ModelReport report, const Cluster& cluster, int s
     if (stage < 0 || stage >= std::ssize(stages))
         m_stage = static_cast<int>(std::ranges::max_element(stages, {}, &MemoryByKind::total) - stages.begin());
     const Bytes peak = std::max<Bytes>(m_report.step.memory.total(), 1);
-    m_scale = m_limit > 4 * peak ? peak : std::max(peak, m_limit);
+    m_scale = m_limit > 2 * peak ? peak : std::max(peak, m_limit);
     const qreal inner = m_width - 2 * kFootprintInset;
     m_chart = {kFootprintInset, 50 + paragraphHeight(m_layout, Theme::font(11), inner), inner, kFootprintChart};
     m_stepTop = m_chart.bottom() + 22 + 5 * kFootprintRow + 10;
