@@ -142,17 +142,19 @@ public:
         }
     }
 
-    void reviewUnanswered() {
+    /// A worker that has itself failed reads no reply, and so is not waiting for one.
+    void reviewUnanswered(const Recording& recording) {
         const Exchange* barrier = nullptr;
         std::set<Rank> waiting, ended;
         for (const Exchange& message : m_report.messages) {
-            if (message.worker < 0 || message.replied != kNever)
+            if (message.worker < 0 || message.replied != kNever ||
+                recording.processes[message.worker].end != ProcessEnd::Waiting)
                 continue;
             if (message.command != Command::Barrier || message.served == kNever) {
-                Finding& finding = warn("request_unanswered", std::nullopt,
-                                        "Restart the server; Paddle's client does not go elsewhere.",
-                                        fmt::format("Worker {} waits for ever: server {} never answers its {}.",
-                                                    message.worker, message.server, nameOf(message.command)));
+                Finding& finding = warn(
+                    "request_unanswered", std::nullopt, "Restart the server; Paddle's client does not go elsewhere.",
+                    fmt::format("Server {} never answers the {} of {}, which waits for ever.", message.server,
+                                nameOf(message.command), recording.processes[message.worker].name));
                 finding.severity = Severity::Error;
                 finding.place = {.moment = message.sent, .process = message.worker};
                 return;
@@ -249,10 +251,10 @@ private:
 
 } // namespace
 
-std::vector<Finding> findingsOfTraffic(const PsReport& report, const Cluster& cluster,
+std::vector<Finding> findingsOfTraffic(const PsReport& report, const Recording& recording, const Cluster& cluster,
                                        std::span<const TableRows> tables) {
     TrafficReview review(report, cluster);
-    review.reviewUnanswered();
+    review.reviewUnanswered(recording);
     review.reviewMemory(tables);
     for (const TableRows& rows : tables) {
         review.reviewLoad(rows);

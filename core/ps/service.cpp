@@ -48,6 +48,7 @@ std::int64_t TableRows::count() const {
 Result<Service> Service::make(std::shared_ptr<const Plan> plan, const Job& job, Recording& recording) {
     Service service;
     service.m_job = &job;
+    service.m_recording = &recording;
     service.m_firstSite = static_cast<SiteId>(recording.sites.size());
     for (const Table& table : plan->tables) {
         SS_TRY(checkTable(*plan, job, table));
@@ -180,7 +181,7 @@ Service::Results Service::finish(Engine& engine) {
     }
     for (std::vector<Series>* all : {&m_report->loss, &m_report->staleness, &m_report->drift, &m_report->growth})
         std::ranges::sort(*all, {}, [](const Series& one) { return std::tuple(one.table, one.worker, one.server); });
-    for (Finding& finding : findingsOfTraffic(*m_report, m_job->cluster, results.tables))
+    for (Finding& finding : findingsOfTraffic(*m_report, *m_recording, m_job->cluster, results.tables))
         note(std::move(finding));
     results.findings = std::move(m_findings);
     return results;

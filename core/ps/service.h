@@ -127,6 +127,7 @@ private:
     Service() = default;
 
     const Job* m_job = nullptr;
+    const Recording* m_recording = nullptr;
     std::shared_ptr<PsReport> m_report;
     SiteId m_firstSite = 0;
     Bytes m_keptBytes = 0;

@@ -150,7 +150,7 @@ private:
             m_table.optimizer.attributes.emplace_back(name, value);
             changed = changed || differs(value, usual);
         }
-        if (changed && !m_context.sparse)
+        if (changed && !m_context.sparse && !(corrected() && m_table.optimizer.name == "adam"))
             m_planning.warn("dense_adam_constants",
                             "The servers' dense Adam has fixed decay rates and epsilon, and not the optimizer's.",
                             "Keep Adam's defaults, or use GEO.", placeOf(m_main, *m_update));
@@ -163,7 +163,7 @@ private:
                 continue;
             const double decay = op.attributes.real("summary_decay_rate").value_or(0.9999999);
             m_table.optimizer.attributes.emplace_back("summary_decay_rate", decay);
-            if (differs(decay, 0.999999))
+            if (differs(decay, 0.999999) && !corrected())
                 m_planning.warn(
                     "summary_decay_ignored",
                     fmt::format("The servers decay data_norm's sums by 0.999999, and not by {:.7g}.", decay),
@@ -178,7 +178,8 @@ private:
                 continue;
             if (op.type == "lookup_table")
                 m_table.entry = op.attributes.string("entry").value_or("none");
-            if (m_table.entry.starts_with("probability_entry") || m_table.entry.starts_with("count_filter_entry"))
+            if (!corrected() &&
+                (m_table.entry.starts_with("probability_entry") || m_table.entry.starts_with("count_filter_entry")))
                 m_planning.warn("entry_ignored",
                                 fmt::format("The servers never read the entry '{}' of '{}', and admit every key.",
                                             m_table.entry, m_table.name),
@@ -349,6 +350,8 @@ private:
                             fmt::format("The {} shards of '{}' go {} to a server, so only {} of {} servers hold any.",
                                         shards, m_table.name, each, busy, servers),
                             "Make shard_num a multiple of the number of servers.", place("shard_num"));
+        if (corrected())
+            return;
         const std::int64_t files = settings().integer("sparse_table_cache_file_num");
         const std::string accessor = settings().text("accessor.accessor_class");
         if (files > servers && settings().integer("enable_sparse_table_cache") != 0 && accessor != "SparseAccessor")

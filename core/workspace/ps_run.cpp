@@ -139,8 +139,11 @@ Result<void> runPsJob(Workspace& workspace, const OpenOptions& options, Progress
     workspace.release = ps::kRelease;
     workspace.findings = plan->findings;
     if (options.planOnly) {
-        workspace.ps = std::make_shared<const PsReport>(
-            PsReport{.plan = plan, .workers = plan->config.trainers, .servers = plan->config.servers});
+        PsReport report{.plan = plan, .workers = plan->config.trainers, .servers = plan->config.servers};
+        report.specs =
+            std::make_shared<const ps::TableSpecs>(ps::TableSpecs::of(*plan, scenario.seed).value_or(ps::TableSpecs()));
+        report.servedOrder.resize(report.servers);
+        workspace.ps = std::make_shared<const PsReport>(std::move(report));
         return {};
     }
     if (plan->refused || plan->trainers.empty()) {

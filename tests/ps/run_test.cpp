@@ -167,6 +167,21 @@ private Q_SLOTS:
         QCOMPARE(findingText(designed, "scheduler_ignored"), "");
     }
 
+    void weightDecayCountsOnlyAsDesigned() {
+        test::PsPrograms job = test::embeddingJob();
+        Op decay =
+            job.add("elementwise_add", {{"X", "bias@GRAD"}, {"Y", "bias"}}, {{"Out", "bias@GRAD"}}, OpRole::Optimize);
+        decay.attributes.set("op_namescope", std::string("/regularization/"));
+        decay.attributes.set("op_role_var", std::vector<std::string>{"bias", "bias@GRAD"});
+        std::vector<Op>& ops = job.main.blocks[0].ops;
+        ops.pop_back();
+        ops.insert(ops.end() - 2, decay);
+        PsFolder folder(job);
+        QCOMPARE(must(folder.run("servers: 1", 1))->run->parameters.at("bias").at(0), 0.75);
+        folder.options.corrected = true;
+        QCOMPARE(must(folder.run("servers: 1", 1))->run->parameters.at("bias").at(0), 0.25);
+    }
+
     void entriesCountOnlyAsDesigned() {
         PsFolder folder(test::embeddingJob(100, 2, "bias", "count_filter_entry:4"));
         QCOMPARE(rowOf(must(folder.run("flush_every: 1", 1, "b")), 3).size(), 7U);
@@ -189,8 +204,13 @@ private Q_SLOTS:
         const WorkspacePtr stopped = must(folder.run("trainers: 2, actions: [{after: 1, do: stop_server}]", 9, "a, b"));
         QCOMPARE(stopped->run->outcome, Outcome::Failed);
         VERIFY_CONTAINS(findingText(stopped, "server_stopped"), "Trainer 1 sends pull_sparse to server 0");
+        QCOMPARE(findingText(stopped, "request_unanswered"), "");
+        folder.more = "faults: [{kill: trainer 1, step: 2}]";
+        VERIFY_CONTAINS(findingText(must(folder.run("mode: sync, trainers: 2", 4, "a, b")), "barrier_never_reached"),
+                        "trainer 1 will never reach");
         folder.more = "faults: [{kill: server 1, step: 2}]";
-        VERIFY_CONTAINS(findingText(must(folder.run("servers: 2", 4)), "request_unanswered"), "server 1 never answers");
+        VERIFY_CONTAINS(findingText(must(folder.run("servers: 2", 4)), "request_unanswered"),
+                        "Server 1 never answers the pull_sparse of trainer 0");
     }
 
     void serverRestartsFromItsLastSave() {
