@@ -10,9 +10,7 @@ namespace shardscope::heter {
 namespace {
 
 /// Below this share no device or link is the limit: the micro-batches in flight are too few to fill one.
-constexpr double kFull = 0.75;
-/// Threads that wait longer than this for the servers are why.
-constexpr double kMuchAtServers = 0.25;
+constexpr double kFull = 0.7;
 /// Paddle's `microbatch_id` is ten times the thread plus the micro-batch.
 constexpr int kMostMicroBatchIds = 10;
 
@@ -120,7 +118,10 @@ Finding limitFinding(const World& world, const Flows& flows) {
     } else if (throughput.limit == Limit::Servers) {
         finding.message = fmt::format("the servers limit the job to {}: {} waits for them {} of the time", rate, name,
                                       formatPercent(load.atServers));
-        finding.fix = "Add threads, so that one computes while another waits; or add servers, or use larger batches.";
+        finding.fix = "Use larger batches, or add workers or servers.";
+        if (!world.inLockStep())
+            finding.evidence = {"Besides pulls, a worker waits whenever its client's queue is full. By default that "
+                                "holds 13 pushes, and is emptied every 10 ms."};
     } else {
         finding.message = fmt::format("bubbles limit the job to {}: even {}, the fullest, is busy only {} of the time",
                                       rate, name, formatPercent(load.busy));
@@ -230,7 +231,7 @@ Flows measureFlows(const World& world, std::span<WorkerResults* const> workers, 
         }
     }
     if (const auto most = std::ranges::max_element(flows.stages, {}, &StageLoad::atServers);
-        throughput.limit == Limit::RoundTrip && most->atServers > kMuchAtServers) {
+        throughput.limit == Limit::RoundTrip && most->atServers > fullest) {
         throughput.limit = Limit::Servers;
         throughput.stage = static_cast<int>(most - flows.stages.begin());
     }
@@ -253,8 +254,8 @@ std::vector<Finding> flowFindings(const World& world, const Flows& flows, const 
              .code = "too_many_micro_batches",
              .message =
                  fmt::format("With {} micro-batches, Paddle hands those past the tenth to the wrong thread.", count),
-             .evidence = {"Its id for one is 10 * thread + micro-batch, so micro-batch 11 of thread 0 reads as the "
-                          "first of thread 1."},
+             .evidence = {"Its id for one is 10 * thread + micro-batch, so micro-batch 10 of thread 0 reads as "
+                          "micro-batch 0 of thread 1."},
              .fix = "This run routes them rightly. On Paddle, keep accumulate_steps at 10 or below.",
              .place = scenario});
     for (int stage = 1; stage <= world.lastStage(); ++stage) {

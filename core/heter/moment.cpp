@@ -37,7 +37,7 @@ const Passage* latestPassage(const Flows& flows, std::size_t boundary, Moment mo
 }
 
 std::string describe(MicroBatch batch) {
-    return fmt::format("micro-batch {} of thread {} in step {}", batch.index + 1, batch.thread, batch.step + 1);
+    return fmt::format("micro-batch {} of thread {} in step {}", batch.index, batch.thread, batch.step + 1);
 }
 
 } // namespace shardscope::heter

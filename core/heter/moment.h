@@ -22,7 +22,7 @@ std::vector<const Passage*> passagesAt(const Flows& flows, std::size_t boundary,
 /// The last one that was sent by `moment`, or null.
 const Passage* latestPassage(const Flows& flows, std::size_t boundary, Moment moment);
 
-/// "micro-batch 2 of thread 1 in step 3". Micro-batches and steps count from 1.
+/// "micro-batch 2 of thread 1 in step 3". Steps count from 1, and the others from 0, as in the timeline.
 std::string describe(MicroBatch batch);
 
 } // namespace shardscope::heter

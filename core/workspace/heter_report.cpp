@@ -126,6 +126,11 @@ double HeterReport::boundOf(const heter::Design& other) const {
            static_cast<double>(flows->throughput.rows);
 }
 
+Moment HeterReport::busyMoment() const {
+    const std::vector<heter::Passage>& back = flows.value().passages.back();
+    return back.empty() ? 0 : back.front().sent;
+}
+
 ProcessId HeterReport::processOf(int stage) const {
     ProcessId process = 0;
     for (int before = 0; before < stage; ++before)

@@ -21,6 +21,8 @@ struct HeterReport {
 
     /// The closed-form bound of any design, in samples a second; 0 if it is not known.
     double boundOf(const heter::Design& other) const;
+    /// When the first gradient leaves for the trainers, so that the pipeline is full.
+    Moment busyMoment() const;
     /// The first worker of a stage.
     ProcessId processOf(int stage) const;
 };

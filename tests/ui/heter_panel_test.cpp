@@ -94,10 +94,12 @@ private Q_SLOTS:
                         return true;
             return false;
         };
-        QVERIFY(shows("Micro-batch 2 of thread 0 in step 1 waits") && shows("has not crossed yet"));
+        bench.document().setCursor(bench.report().flows.value().stages[0].workers[0].tasks[0].start + 1);
+        bench.waitUntilIdle();
+        QVERIFY(shows("Micro-batch 1 of thread 0 in step 1 waits") && shows("has not crossed yet"));
         bench.document().setCursor(passage.arrived - 1);
         bench.waitUntilIdle();
-        QVERIFY(shows("Micro-batch 2 of thread 0 in step 1 travels") && shows("float32 [2, 384]: "));
+        QVERIFY(shows("Micro-batch 1 of thread 0 in step 1 travels") && shows("float32 [2, 384]: "));
     }
 
     void theSplitsStepsGiveReasons() {

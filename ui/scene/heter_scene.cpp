@@ -47,9 +47,10 @@ HeterScene::HeterScene(ViewState state, HeterLook look)
     std::vector<qreal> lefts;
     for (int stage = 0; stage < std::ssize(m_blocks); ++stage) {
         const std::string& device = m_split.stages[stage].device;
-        const QString name = device.empty()
-                                 ? QString(stage == 0 ? "PARTY A" : "PARTY B")
-                                 : qt(device).toUpper() + " · " + qt(m_report.setup.settings.deviceOf(device).name);
+        QString name = device.empty() ? QString(stage == 0 ? "PARTY A" : "PARTY B") : qt(device).toUpper();
+        if (const QString model = qt(m_report.setup.settings.deviceOf(device).device.model);
+            !device.empty() && model != name)
+            name += " · " + model;
         auto column = std::ranges::find(m_columns, name, &std::pair<QString, QRectF>::first);
         const qreal next = kHeterMargin + static_cast<qreal>(m_columns.size()) * (kHeterColumn + kHeterGap);
         if (column == m_columns.end())

@@ -246,8 +246,8 @@ void HeterScene::paintToken(QPainter& painter, const Token& token, const Theme& 
     const QColor color = more ? theme.dimText : Theme::shardColor(token.batch.thread);
     drawBox(painter, token.bounds, filled ? color : theme.surface, filled ? QColor() : color, 4);
     const QString label = more      ? QString("+%1").arg(token.count)
-                          : threads ? QString("%1·%2").arg(token.batch.thread).arg(token.batch.index + 1)
-                                    : QString::number(token.batch.index + 1);
+                          : threads ? QString("%1·%2").arg(token.batch.thread).arg(token.batch.index)
+                                    : QString::number(token.batch.index);
     drawLabel(painter, token.bounds, label,
               Theme::font(label.size() > 3 ? 8 : 10, filled ? QFont::Bold : QFont::Normal),
               filled ? Theme::textOn(color) : theme.text, Qt::AlignCenter, Qt::ElideNone);
