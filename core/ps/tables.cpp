@@ -9,12 +9,26 @@ namespace {
 
 using Reals = std::vector<double>;
 
+/// Each variable's optimizer op and initializers. A split job has a table for every parameter, too many to search for.
+struct OpsByVariable {
+    explicit OpsByVariable(const ProgramPair& pair) {
+        for (const Op& op : pair.main->blocks.front().ops)
+            if (isOptimizerOp(op))
+                updates.emplace(inputName(*pair.main, op, "Param"), &op);
+        for (const Op& op : pair.startup->blocks.front().ops)
+            for (const VarId id : op.allOutputs())
+                if (id != kNoVar)
+                    initializers.emplace(pair.startup->variable(id).name, &op);
+    }
+
+    std::map<std::string, const Op*> updates;
+    std::multimap<std::string, const Op*> initializers;
+};
+
 /// How the startup fills a variable, in the servers' notation; "" if they have none for it.
-std::string initializerOf(const Program& startup, std::string_view name) {
-    const VarId id = startup.find(name);
-    for (const Op& op : startup.blocks.front().ops) {
-        if (!writes(op, id))
-            continue;
+std::string initializerOf(const OpsByVariable& ops, const std::string& name) {
+    for (auto [entry, end] = ops.initializers.equal_range(name); entry != end; ++entry) {
+        const Op& op = *entry->second;
         const auto number = [&](const char* key) {
             return pythonNumber(static_cast<float>(op.attributes.real(key).value_or(0)));
         };
@@ -38,8 +52,8 @@ std::optional<double> numberIn(const std::string& initializer, bool last) {
 /// Builds the table of one send context.
 class TableBuilder {
 public:
-    TableBuilder(Planning& planning, const SendContext& context)
-        : m_planning(planning), m_config(planning.request.config), m_context(context),
+    TableBuilder(Planning& planning, const SendContext& context, const OpsByVariable& ops)
+        : m_ops(ops), m_planning(planning), m_config(planning.request.config), m_context(context),
           m_main(*planning.request.programs[context.program].main),
           m_startup(*planning.request.programs[context.program].startup) {}
 
@@ -56,7 +70,7 @@ public:
                    .width = m_context.sparse ? m_context.sections.back() : 1,
                    .trainers = m_config.trainers,
                    .sync = m_planning.plan.mode == Mode::Sync};
-        m_update = updateOf(m_main, first);
+        m_update = m_ops.updates.contains(first) ? m_ops.updates.at(first) : nullptr;
         if (m_update == nullptr)
             return m_planning.refuse("unsupported_optimizer", fmt::format("No optimizer op updates '{}'.", first),
                                      "Use SGD or Adam.", {.variable = first});
@@ -86,14 +100,14 @@ private:
     /// Paddle reads the rate from this name, whatever the optimizer op reads.
     std::string rateInitializer() const {
         const std::string name = fmt::format("learning_rate_{}", m_context.program);
-        return initializerOf(m_startup,
+        return initializerOf(m_ops,
                              m_startup.find(name) != kNoVar ? name : inputName(m_main, *m_update, "LearningRate"));
     }
 
     Result<void> chooseOptimizer() {
         TableOptimizer& optimizer = m_table.optimizer;
         const auto fromStartup = [&](const char* slot, bool perWeight) {
-            optimizer.arrays.push_back({slot, perWeight, initializerOf(m_startup, inputName(m_main, *m_update, slot))});
+            optimizer.arrays.push_back({slot, perWeight, initializerOf(m_ops, inputName(m_main, *m_update, slot))});
         };
         const auto constant = [&](const char* name, bool perWeight, std::string_view value) {
             optimizer.arrays.push_back({name, perWeight, fmt::format("fill_constant&{}", value)});
@@ -375,6 +389,7 @@ private:
                 "Use CtrCommonAccessor, or GPU-PS.", place("accessor.accessor_class"));
     }
 
+    const OpsByVariable& m_ops;
     Planning& m_planning;
     const Config& m_config;
     const SendContext& m_context;
@@ -439,7 +454,7 @@ Result<Table> tableOfConfig(const TableConfig& table, std::int64_t width, const 
     Plan plan{.config = config, .mode = config.kSteps > 0 ? Mode::Geo : config.mode};
     Planning planning{request, plan};
     const SendContext context{.parameters = {table.name}, .sections = {0, width}, .sparse = true};
-    Result<Table> built = TableBuilder(planning, context).build();
+    Result<Table> built = TableBuilder(planning, context, OpsByVariable(planning.request.programs.front())).build();
     if (const Finding* refusal = firstError(plan.findings))
         return fail(table.where, "{}", refusal->message.substr(0, refusal->message.size() - 1));
     if (findings != nullptr)
@@ -449,11 +464,12 @@ Result<Table> tableOfConfig(const TableConfig& table, std::int64_t width, const 
 
 Result<void> buildTables(Planning& planning) {
     Plan& plan = planning.plan;
+    const std::vector<OpsByVariable> ops(planning.request.programs.begin(), planning.request.programs.end());
     for (const SendContext& context : plan.sends)
         if (context.stepCounter)
             plan.tables.push_back(stepTable(plan, context));
         else if (context.sparse || !plan.config.gpu)
-            plan.tables.push_back(SS_TRY(TableBuilder(planning, context).build()));
+            plan.tables.push_back(SS_TRY(TableBuilder(planning, context, ops[context.program]).build()));
     Table barrier{.id = static_cast<int>(plan.tables.size()),
                   .kind = TableKind::Barrier,
                   .name = "barrier_table",

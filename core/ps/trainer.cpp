@@ -144,7 +144,8 @@ private:
             for (const std::string& gradient : context.gradients)
                 send.inputs.front().variables.push_back(main.find(gradient));
             if (barrier) {
-                done.push_back(main.add({.name = main.freshName("__control_var@0"), .dtype = DType::Float32}));
+                done.push_back(main.add(
+                    {.name = main.freshName(fmt::format("__control_var@{}", count)), .dtype = DType::Float32}));
                 send.outputs.front().variables = {done.back()};
             }
             send.attributes.set("send_varnames", Texts{context.name});
