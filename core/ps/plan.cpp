@@ -333,13 +333,6 @@ Place placeOf(const Program& program, const Op& op, std::string variable) {
     return {.op = op.origin, .variable = std::move(variable), .source = program.locationOf(op)};
 }
 
-const Op* updateOf(const Program& program, std::string_view parameter) {
-    for (const Op& op : program.blocks.front().ops)
-        if (isOptimizerOp(op) && inputName(program, op, "Param") == parameter)
-            return &op;
-    return nullptr;
-}
-
 Program withOrigins(const Program& program) {
     Program copy = program;
     for (int block = 0; block < std::ssize(copy.blocks); ++block)

@@ -34,8 +34,6 @@ VarId firstOf(std::span<const VarId> slot);
 std::string inputName(const Program& program, const Op& op, std::string_view slot);
 bool writes(const Op& op, VarId id);
 Place placeOf(const Program& program, const Op& op, std::string variable = "");
-/// The optimizer op that updates a parameter, or null.
-const Op* updateOf(const Program& program, std::string_view parameter);
 
 /// A copy whose ops have themselves as origins.
 Program withOrigins(const Program& program);

@@ -44,6 +44,16 @@ class HeterPanelTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void theSampleOpensOnItsLimitingStage() {
+        test::Window window(test::sourcePath("samples/which-stage-limits"));
+        const HeterReport& report = *window.document().workspace()->heter;
+        window.document().jumpTo({{.process = 0, .block = 0}, report.busyMoment()});
+        window.waitUntilIdle();
+        QVERIFY(window.find<PipelineView>().scene() != nullptr);
+        VERIFY_CONTAINS(describeSubject(window.document().state()).sentence, "Stage 0 (cpu) limits the job");
+        window.picture("heter");
+    }
+
     void draggingACutRunsTheJobAgainAndUndoes() {
         HeterBench bench;
         const double before = bench.rate();
