@@ -238,6 +238,31 @@ std::optional<Divergence> Blame::forBlock(const Held& value) {
     return divergence;
 }
 
+std::optional<Divergence> Blame::forMisplaced(const Held& value, const Relation& relation,
+                                              const NamedLayouts& layouts) {
+    const auto rightBlockOf = [&](const Link& link) -> std::optional<Region> {
+        const auto layout = layouts.find(link.value.variable);
+        const Rank rank = m_ours.processes[link.value.process].rank;
+        if (layout == layouts.end() || !layout->second.mesh.contains(rank))
+            return std::nullopt;
+        return layout->second.regionOf(link.relation.twin->held.tensor.shape(), rank);
+    };
+    const std::optional<Region> right = rightBlockOf({value, relation});
+    if (!right || right == relation.region || shapeOf(*right) != shapeOf(relation.region))
+        return std::nullopt;
+    Link first = chainTo({value, relation}, [&](const Link& link) {
+                     return link.relation.region == relation.region && rightBlockOf(link) != link.relation.region &&
+                            link.relation.twin->held.tensor.shape() == relation.twin->held.tensor.shape();
+                 }).front();
+    first.relation.region = *right;
+    Divergence divergence = at(first.value, &first.relation);
+    divergence.pattern = Divergence::Pattern::PermutedShards;
+    divergence.cause = fmt::format("The shards are permuted: it is the reference's block {}, where this rank needs {}.",
+                                   formatRegion(relation.region), formatRegion(*right));
+    divergence.fix = "Check which piece this rank takes, and from whom.";
+    return divergence;
+}
+
 std::optional<Divergence> Blame::forSkippedOp(const Held& value, const TwinValue& wanted, std::optional<Span> reader) {
     const auto onlyMoves = [](const Making& making) {
         return making.kind != Making::Kind::Compute && making.kind != Making::Kind::Reduce && !making.sources.empty();

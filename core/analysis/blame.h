@@ -22,6 +22,9 @@ public:
     std::optional<Divergence> forFactor(const Held& value, const Relation& relation, bool mustBeOne);
     /// For a block that is not the one its reader needs: the op that chose it.
     std::optional<Divergence> forBlock(const Held& value);
+    /// For a result that is another block than its layout says: where the rank began to hold that one. Nothing if it
+    /// is the right block.
+    std::optional<Divergence> forMisplaced(const Held& value, const Relation& relation, const NamedLayouts& layouts);
     /// For a value that is what one device has just before it makes `wanted`: the op before which that step is missing.
     /// `reader` is the op that takes it for `wanted`, if that is known.
     std::optional<Divergence> forSkippedOp(const Held& value, const TwinValue& wanted, std::optional<Span> reader);

@@ -79,7 +79,7 @@ std::string detailOf(const Divergence& divergence) {
     const char* reference = divergence.reference == Divergence::Reference::Dump ? "the dump" : "one device";
     const Tensor &got = divergence.got, &expected = divergence.expected;
     if (!expected.known() || !got.known())
-        return fmt::format("{} has no such value", reference);
+        return fmt::format("it is not what {} has at this point", reference);
     if (got.count() != expected.count())
         return fmt::format("its shape is {}, and {} has {}", formatShape(got.shape()), reference,
                            formatShape(expected.shape()));

@@ -55,6 +55,9 @@ public:
                     factors.push_back(source.held);
         found = likeliest({}, factors).value_or(found);
         completeDivergence(found, m_counterparts.rounding(m_step));
+        // The nearest block may be the value itself, which is then wrong only in being that block.
+        if (found.wrongCount == 0 && found.expected.count() == found.got.count())
+            found.expected = Tensor();
         noteStaleOrDrift(found);
         if (!found.value.writer) {
             found.cause +=
@@ -108,6 +111,8 @@ private:
             return m_blame.forPartialSum(value, relation);
         if (relation.factor != 1)
             return m_blame.forFactor(value, relation, true);
+        if (layout != m_job.layouts.end() && !m_job.pipeline && !mayBePartial)
+            return m_blame.forMisplaced(value, relation, m_job.layouts);
         return m_blame.forBlock(value);
     }
 

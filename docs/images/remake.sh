@@ -13,7 +13,7 @@ for test in "${tests[@]:-ui}"; do
     SHARDSCOPE_PICTURES=$made "$build/bin/shardscope_tests" "$test" -silent
 done
 
-for name in $(grep -oh 'images/[a-z0-9-]*\.png' README.md docs/*.md | sort -u); do
+for name in $(grep -oh 'images/[a-z0-9-]*\.png' README.md docs/*.md docs/*/*.md | sort -u); do
     if [ -e "$made/${name#images/}" ]; then
         cp "$made/${name#images/}" "docs/$name"
     elif [ ! -e "docs/$name" ]; then

@@ -102,6 +102,14 @@ private slots:
         }
     }
 
+    void aReshardThatKeepsTheWrongRowsIsBlamed() {
+        const WorkspacePtr job = openPath(sourcePath("samples/reshard-that-goes-wrong"));
+        QCOMPARE(job->divergence->pattern, Pattern::PermutedShards);
+        QCOMPARE(job->divergence->place.rank, 1);
+        QCOMPARE(job->divergence->value.variable, "h@RESHARD_0");
+        QCOMPARE(job->divergence->wrongCount, 16);
+    }
+
     void aNanResultLeadsToWhereItIsBorn() {
         const Finding finding =
             findingOf(openPath(sourcePath("samples/where-is-the-nan-born"))->findings, "not_finite");

@@ -97,6 +97,8 @@ private slots:
                 ++changed;
                 const std::vector<Finding> findings = findingsOf(mutant->job, run, *clean->twin);
                 const Finding* error = firstError(findings);
+                QVERIFY2(error == nullptr || error->message.find(": 0 of ") == std::string::npos,
+                         error ? error->message.c_str() : "");
                 const auto accepted = mutant->accepted.find(error ? error->place.rank.value_or(-1) : -1);
                 if (accepted != mutant->accepted.end() && accepted->second.contains(error->place.op))
                     ++traced;
