@@ -59,7 +59,7 @@ private slots:
     void aPushLeadsToItsRowAndItsKey() {
         Window window;
         window.show(m_run);
-        window.picture("tables-traffic");
+        window.picture("tables");
         const std::vector<ps::MessageId> order = messageOrder(*m_run->ps);
         const auto current = [&] {
             return messageAt(*m_run, order, window.document().cursor(), window.document().selection()).value();
