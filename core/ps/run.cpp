@@ -252,8 +252,10 @@ Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const 
     run.outcome = outcomeOf(*recording, run.findings);
     run.files = std::move(engine.files());
     const std::vector<Phase>& steps = recording->processes.front().steps;
-    if (const int done = actors.front()->results().steps; run.outcome == Outcome::Finished && steps.size() > 1)
-        run.stepTime = (steps.back().end - steps[1].start) / done;
+    // The last step also holds the closing flush and actions, so it counts only if it is alone.
+    if (run.outcome == Outcome::Finished && steps.size() > 1)
+        run.stepTime = steps.size() == 2 ? steps[1].end - steps[1].start
+                                         : (steps.back().start - steps[1].start) / (std::ssize(steps) - 2);
     recording->values = values;
     run.recording = recording;
     return run;

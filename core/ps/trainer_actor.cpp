@@ -260,7 +260,9 @@ Result<void> TrainerActor::runOp(Thread& thread, const Instruction& instruction)
     const Op& op = *instruction.op;
     Interpreter& interpreter = *thread.interpreter;
     const Cluster& cluster = m_world->job.cluster;
-    if (op.type == "fake_init") {
+    // The passes leave behind the sum of a shared table's gradients, which nothing writes any more.
+    const auto unwritten = [&](VarId id) { return id == kNoVar || interpreter.store().read(id).missing(); };
+    if (op.type == "fake_init" || (op.type == "sum" && std::ranges::all_of(instruction.inputs, unwritten))) {
         interpreter.skip();
         m_world->values.ran(thread.pass, false);
         return {};

@@ -122,6 +122,8 @@ private Q_SLOTS:
         const WorkspacePtr workspace = openHotServer();
         VERIFY_CONTAINS(findingText(workspace, "hot_server"), "Server 0 serves");
         VERIFY_CONTAINS(findingText(workspace, "hot_key"), "Key 100 is");
+        // The table alone is declared with 1.6 MB, and no trainer holds it or its gradient.
+        QVERIFY(workspace->run->peakMemory < 100'000);
         const ps::KeyTraffic top = ps::topKeys(*workspace->ps, 0, 3).front();
         QCOMPARE(top.key, 100U);
         QCOMPARE(top.pulls, 4 * 30);
