@@ -97,6 +97,12 @@ ForkScene::ForkScene(ViewState state, std::shared_ptr<const ComparedRuns> runs, 
             .summary = m_runs->summaries[side],
             .layout = std::make_shared<const TimelineLayout>(std::move(layouts[side])),
             .window = window.value_or(TimeWindow{0, static_cast<double>(m_runs->end())})};
+        // Both show the memory of the selected process, where both have it.
+        const auto& own = frame.recording().processes;
+        if (const auto picked = state.selection.process;
+            picked && *picked < std::ssize(own) &&
+            own[*picked].name == state.workspace->recording->processes[*picked].name)
+            frame.state.selection.process = picked;
         frame.place({0, top + kForkCaptionHeight, m_size.width(), height});
         m_timelines.emplace_back(std::move(frame));
         top += kForkCaptionHeight + height;
