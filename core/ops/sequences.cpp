@@ -247,13 +247,67 @@ Result<void> viterbiDecoding(Call& call) {
     return {};
 }
 
-/// How many rows pass depends on the data; all of them is the most that memory and time must allow for.
+/// Keeps the samples that have one of the filter's tags. How many pass depends on the data; without it, all of them is
+/// the most that memory and time must allow for. If none passes, one row with no weight stands in.
 Result<void> filterByTag(Call& call) {
     const Tensor& x = call.input("ins");
     const std::int64_t rows = x.shape().empty() ? 1 : x.shape()[0];
     call.declareLike("out", x);
     call.declare("loss_weight", x.dtype(), {rows, 1});
     call.declare("index_map", DType::Int64, {rows, 3});
+    if (x.shape().empty() || call.input("ins_tag").shape().empty() || !call.computes())
+        return {};
+    const Integers samples = SS_TRY(offsetsOf(call.flag("is_lod") ? x : x.withLod({})));
+    const Integers tagOffsets = SS_TRY(offsetsOf(call.input("ins_tag")));
+    const Integers tags = call.input("ins_tag").toIntegers(), wanted = call.input("filter_tag").toIntegers();
+    if (tagOffsets.size() != samples.size() || tagOffsets.back() > std::ssize(tags))
+        return fail("there are {} samples, but tags for {}", samples.size() - 1, tagOffsets.size() - 1);
+    const std::int64_t width = countOf(x.shape(), 1, x.shape().size());
+    const Reals all = x.toDoubles();
+    Reals kept;
+    Integers map, offsets = {0};
+    for (std::size_t sample = 0; sample + 1 < samples.size(); ++sample) {
+        const auto end = tags.begin() + tagOffsets[sample + 1];
+        if (std::find_first_of(tags.begin() + tagOffsets[sample], end, wanted.begin(), wanted.end()) == end)
+            continue;
+        const std::int64_t first = samples[sample], length = samples[sample + 1] - first;
+        map.insert(map.end(), {offsets.back(), first, length});
+        offsets.push_back(offsets.back() + length);
+        kept.insert(kept.end(), all.begin() + first * width, all.begin() + (first + length) * width);
+    }
+    const bool none = map.empty();
+    if (none) {
+        kept.assign(width, call.real("out_val_if_empty"));
+        map = {0, 1, 1};
+        offsets = {0, 1};
+    }
+    const std::int64_t count = std::ssize(offsets) - 1;
+    call.sharesLod = false;
+    call.set("out",
+             Tensor::of(x.dtype(), withLength(x.shape(), 0, offsets.back()), std::move(kept)).withLod({offsets}));
+    call.set("loss_weight", Tensor::filled(x.dtype(), {count, 1}, none ? 0 : 1));
+    call.set("index_map", Tensor::of(DType::Int64, {count, 3}, std::move(map)));
+    return {};
+}
+
+/// Each row of the map is a sample's first row in the result, its first in the operand, and their number.
+Result<void> filterByTagGradient(Call& call) {
+    const Tensor& x = call.input("ins");
+    call.declareLike("ins_grad", x);
+    if (x.shape().empty() || !call.computes())
+        return {};
+    const std::int64_t width = countOf(x.shape(), 1, x.shape().size());
+    const Integers map = call.input("index_map").toIntegers();
+    const Reals incoming = call.elements("out_grad"), weights = call.elements("loss_weight");
+    Reals out(x.count());
+    for (std::size_t at = 0; at + 2 < map.size() && weights != Reals{0}; at += 3) {
+        const std::int64_t from = map[at], to = map[at + 1], length = map[at + 2];
+        if (std::min({from, to, length}) < 0 || std::max({from, to, length}) > x.shape()[0] ||
+            (from + length) * width > std::ssize(incoming) || to + length > x.shape()[0])
+            return fail("its index map names rows that are not there");
+        std::copy_n(incoming.begin() + from * width, length * width, out.begin() + to * width);
+    }
+    call.fill("ins_grad", std::move(out));
     return {};
 }
 
@@ -312,8 +366,9 @@ void addSequences(Registry& registry) {
     registry.add({.name = "filter_by_instag",
                   .inputs = "ins ins_tag:Ins_tag filter_tag:Filter_tag",
                   .outputs = "out loss_weight index_map",
+                  .attributes = "is_lod=true out_val_if_empty=0",
                   .rule = filterByTag,
-                  .kernel = false});
+                  .gradient = {"ins~ index_map loss_weight out_grad", "ins_grad", filterByTagGradient}});
 }
 
 } // namespace shardscope::ops

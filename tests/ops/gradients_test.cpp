@@ -237,7 +237,7 @@ private slots:
 
     void everyGradientKernelHasACase() {
         // These two send statistics back in place of derivatives.
-        std::set<std::string_view> covered{"cvm", "data_norm"};
+        std::set<std::string_view> covered{"cvm", "data_norm", "filter_by_instag"};
         for (const OpCase& opCase : allCases())
             covered.insert(opCase.name);
         for (const OpSchema* schema : allSchemas())

@@ -73,6 +73,28 @@ private slots:
                  "[2, 3] 7 8 2 7 8 5");
     }
 
+    void filteringByTag() {
+        const auto whole = [](Shape shape, Shape values) {
+            return Tensor::of(DType::Int64, std::move(shape), std::move(values));
+        };
+        const auto filtered = [&](Int tag) {
+            return show(
+                {"filter_by_instag",
+                 {{"ins", counting({3, 2})}, {"ins_tag", whole({3, 1}, {7, 8, 7})}, {"filter_tag", whole({1}, {tag})}},
+                 {{"out_val_if_empty", Int{9}}}});
+        };
+        VERIFY_CONTAINS(filtered(7), "[2, 2] 0 1 4 5");
+        VERIFY_CONTAINS(filtered(1), "[1, 2] 9 9");
+        QCOMPARE(show({"filter_by_instag_grad",
+                       {{"ins", counting({3, 2})},
+                        {"index_map", whole({2, 3}, {0, 0, 1, 1, 2, 1})},
+                        {"loss_weight", reals({2, 1}, {1, 1})},
+                        {"out_grad", reals({2, 2}, {1, 2, 3, 4})}},
+                       {},
+                       {"ins_grad"}}),
+                 "[3, 2] 1 2 0 0 3 4");
+    }
+
     void largeProductsMatchTheDefinition() {
         OpRig rig;
         const Tensor out = must(rig.run(
