@@ -3,6 +3,11 @@
 #include <algorithm>
 
 namespace shardscope {
+namespace {
+
+constexpr std::size_t kKeptOnOwnLink = 16, kKeptOnSharedNic = 256;
+
+} // namespace
 
 void LinkLedger::attach(bool isNic, std::int64_t owner, bool outgoing) {
     const std::size_t group = m_groups.size() - 1;
@@ -21,6 +26,7 @@ void LinkLedger::attach(bool isNic, std::int64_t owner, bool outgoing) {
 
 void LinkLedger::addGroup(const Cluster& cluster, std::span<const Rank> members, bool isChannel) {
     m_groups.push_back({.sharesNics = costsOf(cluster).nicsPerHost > 0});
+    m_keptOnNics = m_groups.back().sharesNics ? kKeptOnSharedNic : kKeptOnOwnLink;
     std::map<int, int> membersOnHost;
     for (const Rank rank : members)
         ++membersOnHost[cluster.hostOf(rank)];
@@ -38,8 +44,7 @@ void LinkLedger::addGroup(const Cluster& cluster, std::span<const Rank> members,
     }
 }
 
-Nanos LinkLedger::Port::take(Moment start, Nanos length) {
-    constexpr std::size_t kMostKept = 128;
+Nanos LinkLedger::Port::take(Moment start, Nanos length, std::size_t mostKept) {
     const auto first = std::ranges::lower_bound(taken, start, {}, &std::pair<Moment, Moment>::second);
     auto last = first;
     Moment end = start + length;
@@ -47,8 +52,8 @@ Nanos LinkLedger::Port::take(Moment start, Nanos length) {
         end += last->second - std::max(last->first, start);
     const Moment from = first == last ? start : std::min(start, first->first);
     taken.insert(taken.erase(first, last), {from, end});
-    if (taken.size() > kMostKept)
-        taken.erase(taken.begin(), taken.begin() + kMostKept / 2);
+    if (taken.size() >= mostKept)
+        taken.erase(taken.begin(), taken.begin() + std::ssize(taken) / 4);
     return end - start - length;
 }
 
@@ -57,10 +62,10 @@ Nanos LinkLedger::book(std::size_t group, const CallPrice& price, Moment start) 
     Nanos delay = 0;
     if (ports.sharesWithin && price.withinBusy > 0)
         for (const std::size_t port : ports.within)
-            delay = std::max(delay, m_ports[port].take(start, price.withinBusy));
+            delay = std::max(delay, m_ports[port].take(start, price.withinBusy, kKeptOnOwnLink));
     if (ports.sharesNics && price.nicBusy > 0)
         for (const std::size_t port : ports.nics)
-            delay = std::max(delay, m_ports[port].take(start, price.nicBusy));
+            delay = std::max(delay, m_ports[port].take(start, price.nicBusy, m_keptOnNics));
     return delay;
 }
 

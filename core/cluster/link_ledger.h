@@ -24,7 +24,7 @@ private:
         /// The groups that use it. The calls of one group follow each other, so they need no booking.
         std::vector<std::size_t> groups;
 
-        Nanos take(Moment start, Nanos length);
+        Nanos take(Moment start, Nanos length, std::size_t mostKept);
     };
     struct Ports {
         std::vector<std::size_t> within;
@@ -36,6 +36,8 @@ private:
 
     void attach(bool isNic, std::int64_t owner, bool outgoing);
 
+    /// Devices that share a NIC may be far apart in the simulation, while one device's own streams are not.
+    std::size_t m_keptOnNics = 0;
     std::vector<Port> m_ports;
     std::map<std::int64_t, std::size_t> m_portIds;
     std::vector<Ports> m_groups;
