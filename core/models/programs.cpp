@@ -103,7 +103,8 @@ private:
             for (int axis = 0; axis < m_mesh.axisCount(); ++axis)
                 if (m_mesh.shape()[axis] == 1)
                     variable.layout->placements[axis] = {};
-            variable.layoutReason = "The built-in model lays it out so.";
+            if (&program == &m_main)
+                variable.layoutReason = "The built-in model lays it out so.";
         }
         return program.add(std::move(variable));
     }
@@ -173,6 +174,8 @@ private:
 
 /// A larger model keeps only its ranks' final programs, which saves half of their memory.
 constexpr std::int64_t kMostOpsWithEveryPass = 4000;
+/// Far past what Values can hold, so the twin never runs and needs no startup.
+constexpr std::int64_t kMostParametersOfTwin = std::int64_t{1} << 33;
 constexpr std::array kRolesInOrder = {OpRole::Forward, OpRole::Backward, OpRole::Optimize};
 
 Result<RankSpec> oneDeviceOf(ModelSpec model, const NamedTensors& given) {
@@ -183,7 +186,8 @@ Result<RankSpec> oneDeviceOf(ModelSpec model, const NamedTensors& given) {
     StageWriter writer(model, one, units, 0);
     for (const OpRole role : kRolesInOrder)
         writer.write(role);
-    const auto startup = std::make_shared<const Program>(writer.takeStartup(given));
+    const bool mayRun = units[0].parameters + model.layers * units[1].parameters <= kMostParametersOfTwin;
+    const auto startup = mayRun ? std::make_shared<const Program>(writer.takeStartup(given)) : nullptr;
     return RankSpec{std::make_shared<const Program>(std::move(writer.main())), startup};
 }
 

@@ -44,6 +44,9 @@ void RankActor::start(Context& context) {
 
     script().attach(context);
     const std::size_t rows = script().expectedRows();
+    if (rows > 0 && job.pipeline)
+        process.parts.reserve(std::size_t{1} * job.steps *
+                              (2 * job.pipeline->microBatches * job.pipeline->virtualStages + 1));
     Track& track = context.recording().lanes[m_lane].tracks.front();
     track.starts.reserve(rows);
     track.ends.reserve(rows);

@@ -28,7 +28,7 @@ private:
 /// Each rank keeps its own copy of the samples, so on thousands of ranks only the highest and the lowest of each
 /// stretch of the tape stay.
 void thinMemorySamples(Tape& tape) {
-    constexpr std::size_t kStretches = 32;
+    constexpr std::size_t kStretches = 16;
     const std::size_t length = tape.size() / kStretches + 1;
     for (std::size_t first = 0; first < tape.size(); first += length) {
         const std::span<Action> stretch = std::span(tape).subspan(first, std::min(length, tape.size() - first));

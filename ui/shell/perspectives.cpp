@@ -15,6 +15,12 @@ bool hasPrograms(const Workspace& workspace) {
     return workspace.plan || (workspace.recording && !workspace.recording->programs.empty());
 }
 
+/// On thousands of ranks the first question is which of them is odd.
+bool isVast(const Workspace& workspace) {
+    const bool searches = workspace.scenario && workspace.scenario->section("search") != nullptr;
+    return workspace.recording && workspace.recording->processes.size() > 2048 && !searches;
+}
+
 Fit when(bool suits, Fit fit = Fit::Offered) {
     return suits ? fit : Fit::None;
 }
@@ -57,7 +63,10 @@ std::span<const Perspective> perspectives() {
          .main = "timeline",
          .left = {"mesh"},
          .right = {"inspector", "findings"},
-         .fit = [](const Workspace& open) { return when(open.recording && !isMeasured(open)); }},
+         .fit =
+             [](const Workspace& open) {
+                 return when(open.recording && !isMeasured(open), isVast(open) ? Fit::Best : Fit::Offered);
+             }},
         {.id = "whatif",
          .title = "What If",
          .main = "fork",
