@@ -163,14 +163,14 @@ Result<heter::Settings> readHeterSettings(const Scenario& scenario, const ps::Co
     heter::Settings settings{.devices = {{"cpu", clusterPreset("cpu").value()}, {"gpu", cluster}, {"xpu", cluster}},
                              .link = cluster.betweenHosts,
                              .where = config.where};
-    if (const auto threads = config.environment.find("CPU_NUM");
-        threads != config.environment.end() && !config.federated)
+    if (const auto threads = config.environment.find("CPU_NUM"); threads != config.environment.end())
         settings.threads = static_cast<int>(std::min<std::int64_t>(threads->second, kMostHeterThreads));
     const YamlField& section = *scenario.section("ps");
     if (const YamlField* heter = section.find("heter"))
         SS_TRY(readHeterKeys(*heter, scenario.file.parent_path(), settings));
-    if (config.federated && settings.threads > 1)
-        return fail(settings.where, "party A has one thread in Paddle, so a federated job takes no 'threads'");
+    // In Paddle party A has one thread, whatever the dataset asks for.
+    if (config.federated)
+        settings.threads = 1;
     if (config.federated && !settings.moves.empty())
         return fail(settings.moves.front().where,
                     "a federated job takes no 'place': its labels say whose data an op sees");
@@ -182,9 +182,6 @@ Result<heter::Settings> readHeterSettings(const Scenario& scenario, const ps::Co
             return fail(child.keyPlace, "only a federated job has a 'coordinator'; set 'mode: fl'");
         settings.coordinator = SS_TRY(readCoordinator(child, config.trainers));
     }
-    for (const char* key : {"actions", "initial_rows", "flush_every", "inference"})
-        if (const YamlField* stray = section.find(key))
-            return fail(stray->keyPlace, "a heter or federated job takes no '{}'", key);
     return settings;
 }
 

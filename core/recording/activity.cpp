@@ -85,9 +85,15 @@ Activity activityAt(const Recording& recording, ProcessId process, Moment moment
 
     std::optional<Span> current;
     for (const LaneId lane : record.lanes) {
-        if (current && recording.lanes[lane].kind >= recording.lanes[current->lane].kind)
+        // Of a simulated process's threads, one that works speaks before one that only waits.
+        const auto onlyWaits = [&](const Span& span) {
+            return recording.sites[span.site].kind == SpanKind::Wait && !span.call;
+        };
+        const bool alike = current && recording.lanes[lane].kind == recording.lanes[current->lane].kind;
+        if (alike ? recording.measured || !onlyWaits(*current)
+                  : current && recording.lanes[lane].kind > recording.lanes[current->lane].kind)
             continue;
-        if (auto span = deepestSpanAt(recording, lane, moment))
+        if (auto span = deepestSpanAt(recording, lane, moment); span && !(alike && onlyWaits(*span)))
             current = span;
     }
     if (current && !(ended && stoppedShort))

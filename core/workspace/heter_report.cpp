@@ -37,6 +37,9 @@ Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& o
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0 && !options.planOnly)
             return fail(place, "a heter or federated job cannot be run with '{}'", key);
+    for (const char* key : {"actions", "initial_rows", "flush_every", "predict"})
+        if (const YamlField* stray = scenario.section("ps")->find(key); stray != nullptr && !options.planOnly)
+            return fail(stray->keyPlace, "a heter or federated job cannot be run with '{}'", key);
     const Program& main = *setup.request.programs.front().main;
     Job& job = setup.job;
     job = {.seed = scenario.seed, .fetch = scenario.fetch, .assume = scenario.assume};

@@ -1,5 +1,6 @@
 #include "workspace/workspace.h"
 
+#include "workspace/heter_report.h"
 #include "workspace/tables_messages.h"
 
 #include <algorithm>
@@ -88,8 +89,9 @@ Moment openingMoment(const Workspace& workspace) {
     };
     if (std::ranges::any_of(recording->processes, stoppedShort))
         return recording->end;
-    if (const std::optional<Moment> push =
-            workspace.ps && !workspace.heter ? latePushOfRows(*workspace.ps) : std::nullopt)
+    if (workspace.heter && workspace.heter->flows)
+        return workspace.heter->busyMoment();
+    if (const std::optional<Moment> push = workspace.ps ? latePushOfRows(*workspace.ps) : std::nullopt)
         return *push;
     ProcessId first = 0;
     while (first + 1 < std::ssize(recording->processes) && recording->processes[first].lanes.empty())

@@ -14,6 +14,7 @@ ps:
     steps_per_round: 2
     clients_per_round: 2
     drop: {2: 3}
+    # Far shorter than Paddle's 60 s, 5 s and 1 s, so that the rounds and the training fit one timeline.
     timeout: 2ms
     interval: 500us
     poll: 100us

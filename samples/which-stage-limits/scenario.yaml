@@ -1,7 +1,7 @@
 title: Which stage holds the pipeline up?
 about: >
   The embeddings are on CPUs and the layers on a GPU, but the widest layer was left on the CPUs. Step to watch the
-  micro-batches move, then drag cut 0 up or open Suggestions.
+  micro-batches move. Drag cut 0 up and the GPU becomes the limit; Suggestions finds the balance.
 program: main.pdmodel
 startup: startup.pdmodel
 steps: 2

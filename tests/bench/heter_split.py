@@ -2,9 +2,9 @@
 
     python heter_split.py PATH/TO/shardscope [--ops 1000 10000]
 
-Paddle's time is only that of finding the runs, pairs and joints, once; each of its workers repeats that, and then
-builds its program. Shardscope's is the whole `plan` command. The exit code is 1 if the two send different tensors
-forward, or if Shardscope is the slower on the largest program.
+Paddle's time is that of finding the runs, pairs and joints once, and copying each stage's ops as its passes do; it
+leaves out the tables and the sends. Shardscope's is the whole `plan` command. The exit code is 1 if the two send
+different tensors forward, or if Shardscope is the slower on the largest program.
 """
 
 from __future__ import annotations
@@ -45,7 +45,12 @@ def split_in_paddle(main: Any) -> tuple[float, list[list[str]]]:
         block._remove_op(len(block.ops) - 1, sync=False)
     start = time.process_time()
     program, heter_ops, _, runs = public.find_heter_ops(main, "cpu")
-    joints = public.find_block_joints(program, public.union_forward_gradient_op(runs), heter_ops)
+    stages = public.union_forward_gradient_op(runs)
+    joints = public.find_block_joints(program, stages, heter_ops)
+    for stage in stages:
+        own = paddle.static.Program()
+        for op in stage["forward"] + stage["backward"]:
+            public.block_append_op(own, program, own.global_block(), op)
     return time.process_time() - start, [sorted(set(joint["forward"]["entrance"])) for joint in joints[1:]]
 
 
