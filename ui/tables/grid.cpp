@@ -33,7 +33,7 @@ public:
     QVariant headerData(int section, Qt::Orientation orientation, int role) const override {
         if (orientation != Qt::Horizontal || section < 0 || section >= std::ssize(columns))
             return {};
-        return role == Qt::DisplayRole         ? columns[section].title
+        return role == Qt::DisplayRole         ? indented(section, columns[section].title)
                : role == Qt::TextAlignmentRole ? alignment(section)
                                                : QVariant();
     }
@@ -44,7 +44,7 @@ public:
             return {};
         const GridCell cell = cells(index.row(), index.column());
         if (role == Qt::DisplayRole)
-            return cell.text;
+            return indented(index.column(), cell.text);
         if (role == Qt::ToolTipRole)
             return cell.text.isEmpty() ? QVariant() : plainTooltip(cell.tooltip.isEmpty() ? cell.text : cell.tooltip);
         const bool changed = cell.look == GridCell::Look::Changed;
@@ -61,6 +61,10 @@ public:
     Cells cells;
 
 private:
+    /// Text that follows a column of numbers would touch them.
+    QString indented(int column, const QString& text) const {
+        return column > 0 && !columns[column].numeric && columns[column - 1].numeric ? "   " + text : text;
+    }
     QVariant alignment(int column) const {
         return ((columns[column].numeric ? Qt::AlignRight : Qt::AlignLeft) | Qt::AlignVCenter).toInt();
     }
