@@ -8,7 +8,7 @@
 namespace shardscope {
 namespace {
 
-std::string orUnknown(bool known, const std::string& text) {
+std::string ifKnown(bool known, const std::string& text) {
     return known ? text : std::string(kUnknownText);
 }
 
@@ -159,10 +159,9 @@ TextTable tablesTable(const ps::Plan& plan, const ps::Load* load) {
         const auto found = std::ranges::find(load->byTable, table.id, &ps::TableLoad::table);
         const ps::TableLoad used = found != load->byTable.end() ? *found : ps::TableLoad();
         const bool keyed = ps::hasKeys(table), sent = found != load->byTable.end() && load->workers > 0;
-        row.insert(row.end(),
-                   {orUnknown(keyed, formatCount(used.rows)), orUnknown(keyed && sent, formatCount(used.ids)),
-                    orUnknown(keyed && sent, formatCount(used.keys)), orUnknown(sent, formatBytes(used.pulled)),
-                    orUnknown(sent, formatBytes(used.pushed))});
+        row.insert(row.end(), {ifKnown(keyed, formatCount(used.rows)), ifKnown(keyed && sent, formatCount(used.ids)),
+                               ifKnown(keyed && sent, formatCount(used.keys)), ifKnown(sent, formatBytes(used.pulled)),
+                               ifKnown(sent, formatBytes(used.pushed))});
     }
     return text;
 }
@@ -191,9 +190,9 @@ TextTable hotKeysTable(const ps::Plan& plan, std::span<const ps::HotKey> keys) {
     for (const ps::HotKey& hot : keys) {
         const ps::KeyTraffic& key = hot.traffic;
         text.rows.push_back({std::to_string(key.key), nameOfTable(plan, hot.table),
-                             orUnknown(!hot.slot.empty(), hot.slot), std::to_string(key.server), formatCount(key.ids),
+                             ifKnown(!hot.slot.empty(), hot.slot), std::to_string(key.server), formatCount(key.ids),
                              formatPercent(key.share), formatCount(key.pulls), formatCount(key.pushes),
-                             orUnknown(key.staleness >= 0, fmt::format("{:.1f}", key.staleness))});
+                             ifKnown(key.staleness >= 0, fmt::format("{:.1f}", key.staleness))});
     }
     return text;
 }
@@ -226,11 +225,11 @@ std::vector<std::string> lifeHeader() {
 std::vector<std::string> lifeRow(const Workspace& workspace, const ps::KeyEvent& event) {
     const ps::Exchange& message = workspace.ps->messages[event.message];
     return {formatTime(event.time),
-            orUnknown(message.step >= 0, std::to_string(message.step + 1)),
+            ifKnown(message.step >= 0, std::to_string(message.step + 1)),
             std::string(nameOf(event.kind)),
             message.worker >= 0 ? nameOfWorker(workspace, message.worker) : fmt::format("server {}", message.server),
-            orUnknown(event.count > 0, formatCount(event.count)),
-            orUnknown(event.staleness >= 0, formatCount(event.staleness)),
+            ifKnown(event.count > 0, formatCount(event.count)),
+            ifKnown(event.staleness >= 0, formatCount(event.staleness)),
             event.why};
 }
 
