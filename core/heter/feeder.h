@@ -17,6 +17,9 @@ public:
     /// What the startup and the job's `parameters` give, but for the sparse tables.
     Result<NamedTensors> initialValues(const ps::Plan& plan) const;
 
+    const JobInputs& inputs() const { return *m_inputs; }
+    /// The micro-batches of all threads in one step.
+    int parts() const { return m_parts; }
     bool cutsBatches() const { return m_job.pipeline.has_value(); }
     /// Of the first batch that was asked for.
     std::int64_t rows() const { return m_rows; }

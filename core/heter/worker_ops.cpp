@@ -6,6 +6,7 @@
 #include "heter/splitting.h"
 #include "sim/active_faults.h"
 #include "sim/edits.h"
+#include "sim/supply.h"
 
 #include <algorithm>
 
@@ -132,6 +133,9 @@ Result<Work> WorkerActor::compute(const Instruction& instruction, MicroBatch bat
     for (std::size_t i = 0; i < std::min(instruction.outputs.size(), result.outputs.size()); ++i)
         if (!result.outputs[i].missing())
             m_interpreter.write(instruction.outputs[i], std::move(result.outputs[i]));
+    supplyOutputs(
+        m_world->job, m_world->feeder.inputs(), m_interpreter, instruction,
+        {0, batch.step, batch.thread * m_world->config().microBatches + batch.index, m_world->feeder.parts()});
     return result.work;
 }
 

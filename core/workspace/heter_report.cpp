@@ -10,6 +10,7 @@
 #include "io/yaml_field.h"
 #include "ps/planning.h"
 #include "sim/value_vault.h"
+#include "workspace/given_values.h"
 #include "workspace/ps_plan.h"
 
 #include <algorithm>
@@ -32,7 +33,7 @@ int stepsInFeeds(const Job& job, const Program& main) {
 Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& options, Progress& progress) {
     const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
                                            "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
-                                           "paddle", "ps",    "data",    "faults",  "ordering", "dumps"};
+                                           "paddle", "ps",    "data",    "faults",  "ordering", "dumps",      "supply"};
     heter::Setup setup{.request = SS_TRY(readPsInputs(scenario, options.corrected, progress)).request};
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0 && !options.planOnly)
@@ -57,6 +58,11 @@ Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& o
         setup.samples = SS_TRY(readSampleSource(*data, scenario.file.parent_path(), main));
     job.steps = options.steps.value_or(scenario.steps.value_or(stepsInFeeds(job, main)));
     job.interventions = SS_TRY(readInterventions(scenario));
+    // As two ranks of the uncut program, since several workers share each batch.
+    Job whole = job;
+    whole.ranks.assign(2, RankSpec{setup.request.programs.front().main});
+    SS_TRY(supplyOutputs(scenario, whole));
+    job.interventions = whole.interventions;
     job.valueBudget = options.valueBudget.value_or(kDefaultValueBudget);
     return setup;
 }

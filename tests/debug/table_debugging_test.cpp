@@ -105,6 +105,18 @@ private slots:
         QCOMPARE(lossesOf(job, 1).at(0), 4.5);
     }
 
+    void aHeterStageTakesASuppliedOutput() {
+        PsPrograms programs = denseJob(false, true);
+        for (Op& op : programs.main.blocks[0].ops)
+            op.attributes.set("op_device", std::string(op.type == "my_op" ? "cpu" : "gpu"));
+        const PsFolder folder(programs);
+        writeRows(folder, "x");
+        writeRows(folder, "k");
+        const WorkspacePtr job = must(folder.open(
+            "feeds: x.npz\nsupply: k.npz\nps: {mode: sync, trainers: 1, servers: 1, heter: {workers: [1]}}"));
+        QCOMPARE(job->run->fetched.at("loss").at(0).at(0), 3.5);
+    }
+
     void aTrainerIsComparedWithItsDump() {
         const PsFolder folder(denseJob(false, false));
         writeRows(folder, "x");
