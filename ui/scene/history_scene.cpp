@@ -70,7 +70,12 @@ HistoryScene::HistoryScene(ElementHistory history, bool titled)
     const qreal top = kHistoryMargin + (titled ? kTitleHeight + 4 : 0);
     const qreal height = kLaneHeader + (std::ranges::max(row) + 1) * (kCardHeight + kCardRowGap) - 6;
     qreal left = kHistoryMargin;
-    for (const auto& [process, free] : nextFree) {
+    // In the order in which the history reaches them, so that a trainer stands beside its server.
+    for (const HistoryNode& reached : nodes) {
+        const ProcessId process = reached.held.process;
+        if (std::ranges::count(m_lanes, process, &ProcessLane::process) > 0)
+            continue;
+        const std::vector<double>& free = nextFree[process];
         const qreal width = std::ranges::max(free) * (kCardWidth + kCardGap) - kCardGap + 2 * kLanePadding;
         m_lanes.push_back({process, {left, top, width, height}});
         for (std::size_t i = 0; i < nodes.size(); ++i)
