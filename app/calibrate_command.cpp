@@ -1,11 +1,10 @@
 #include "app/prediction_json.h"
+#include "app/qt_start.h"
 #include "base/text.h"
 #include "io/cluster_file.h"
 #include "io/files.h"
 #include "ui/scene/calibration_scene.h"
 #include "ui/scene/export.h"
-
-#include <QGuiApplication>
 
 namespace shardscope {
 namespace {
@@ -126,12 +125,7 @@ private:
     }
 
     Result<void> draw(const CalibrationReport& fit, Report& report) const {
-        qputenv("QT_QPA_PLATFORM", "offscreen");
-        qputenv("QT_QPA_PLATFORMTHEME", "");
-        int argc = 1;
-        char name[] = "shardscope";
-        char* argv[] = {name, nullptr};
-        const QGuiApplication application(argc, argv);
+        const auto application = startQtForPictures();
         const CalibrationScene scene(fit);
         SS_TRY(exportPicture(scene, {{}, scene.size()}, m_theme == "dark" ? Theme::dark() : Theme::light(), m_plot));
         report.json["plot"] = m_plot;

@@ -1,11 +1,10 @@
 #include "app/command.h"
+#include "app/qt_start.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "debug/expression.h"
 #include "ui/scene/export.h"
 #include "workspace/checkpoint_report.h"
-
-#include <QGuiApplication>
 
 #include <algorithm>
 #include <cmath>
@@ -91,12 +90,7 @@ public:
         const WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, opening(), progress));
         const ViewState state = SS_TRY(stateOf(workspace));
 
-        qputenv("QT_QPA_PLATFORM", "offscreen");
-        qputenv("QT_QPA_PLATFORMTHEME", "");
-        int argc = 1;
-        char name[] = "shardscope";
-        char* argv[] = {name, nullptr};
-        const QGuiApplication application(argc, argv);
+        const auto application = startQtForPictures();
 
         const SceneOptions options{
             .width = static_cast<int>(m_width.value_or(0)), .unfolded = m_unfold, .mode = m_mode};

@@ -1,4 +1,5 @@
 #include "app/command.h"
+#include "app/reference.h"
 #include "app/report.h"
 #include "graph/layout_process.h"
 
@@ -34,7 +35,7 @@ CLI::App* addCommand(CLI::App& top, std::map<std::string, CLI::App*>& families, 
         const std::string family = name.substr(0, space);
         CLI::App*& parser = families[family];
         if (parser == nullptr)
-            parser = top.add_subcommand(family, fmt::format("Work with a {}", family))->require_subcommand(1);
+            parser = top.add_subcommand(family, familySummary(family))->require_subcommand(1);
         parent = parser;
         name.erase(0, space + 1);
     }
@@ -56,8 +57,7 @@ int runCommand(Command& command, bool asJson) {
 }
 
 int runCommandLine(int argc, char** argv) {
-    CLI::App top("A debugger and simulator for distributed training. With no command, it opens the window.",
-                 "shardscope");
+    CLI::App top(fmt::format("{}. With no command, it opens the window.", kProgramSummary), "shardscope");
     top.set_version_flag("--version", "Shardscope " SHARDSCOPE_VERSION);
     top.require_subcommand(0, 1);
     std::vector<std::string> paths;
@@ -69,7 +69,7 @@ int runCommandLine(int argc, char** argv) {
     const auto commands = allCommands();
     for (const auto& command : commands) {
         parsers.push_back(addCommand(top, families, *command));
-        parsers.back()->add_flag("--json", asJson, "Print one JSON object");
+        parsers.back()->add_flag("--json", asJson, kJsonHelp);
     }
     try {
         top.parse(argc, argv);

@@ -1,4 +1,5 @@
 #include "app/prediction_json.h"
+#include "app/qt_start.h"
 #include "app/sharding_json.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -7,8 +8,6 @@
 #include "sharding/mesh_algebra.h"
 #include "ui/scene/export.h"
 #include "ui/scene/reshard_scene.h"
-
-#include <QGuiApplication>
 
 #include <cmath>
 
@@ -203,12 +202,7 @@ private:
     Result<void> draw(ReshardSubject subject, Report& report) const {
         SS_TRY(pictureFormatOf(m_out));
         const ReshardStoryPtr story = SS_TRY(ReshardStory::make(std::move(subject)));
-        qputenv("QT_QPA_PLATFORM", "offscreen");
-        qputenv("QT_QPA_PLATFORMTHEME", "");
-        int argc = 1;
-        char name[] = "shardscope";
-        char* argv[] = {name, nullptr};
-        const QGuiApplication application(argc, argv);
+        const auto application = startQtForPictures();
         const ReshardScene scene(story, {.allRanks = m_all});
         const ExportedPicture picture =
             SS_TRY(exportPicture(scene, {{}, scene.size()}, m_theme == "dark" ? Theme::dark() : Theme::light(), m_out));

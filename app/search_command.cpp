@@ -1,5 +1,6 @@
 #include "app/model_summary.h"
 #include "app/prediction_json.h"
+#include "app/qt_start.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/cluster_file.h"
@@ -8,8 +9,6 @@
 #include "io/yaml_field.h"
 #include "ui/scene/export.h"
 #include "ui/scene/layouts_scene.h"
-
-#include <QGuiApplication>
 
 #include <algorithm>
 
@@ -131,12 +130,7 @@ private:
     }
 
     Result<void> draw(const std::shared_ptr<const SearchResult>& result, const Cluster& cluster) const {
-        qputenv("QT_QPA_PLATFORM", "offscreen");
-        qputenv("QT_QPA_PLATFORMTHEME", "");
-        int argc = 1;
-        char name[] = "shardscope";
-        char* argv[] = {name, nullptr};
-        const QGuiApplication application(argc, argv);
+        const auto application = startQtForPictures();
         const auto scene = makeSearchPicture(result, cluster);
         SS_TRY(exportPicture(*scene, {{}, scene->size()}, m_theme == "dark" ? Theme::dark() : Theme::light(), m_plot));
         return {};

@@ -1,3 +1,4 @@
+#include "app/qt_start.h"
 #include "app/tables_report.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -8,8 +9,6 @@
 #include "ui/scene/tables_plots.h"
 #include "workspace/bare_inputs.h"
 #include "workspace/tables_text.h"
-
-#include <QGuiApplication>
 
 #include <algorithm>
 
@@ -220,12 +219,7 @@ private:
 
     /// A scene needs fonts, and so is made only once the application is there.
     Result<void> draw(Report& report, const std::function<Result<std::unique_ptr<Scene>>()>& make) const {
-        qputenv("QT_QPA_PLATFORM", "offscreen");
-        qputenv("QT_QPA_PLATFORMTHEME", "");
-        int argc = 1;
-        char program[] = "shardscope";
-        char* argv[] = {program, nullptr};
-        const QGuiApplication application(argc, argv);
+        const auto application = startQtForPictures();
         const std::unique_ptr<Scene> scene = SS_TRY(make());
         SS_TRY(exportPicture(*scene, {{}, scene->size()}, m_theme == "dark" ? Theme::dark() : Theme::light(), m_plot));
         report.json["plot"] = m_plot;

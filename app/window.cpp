@@ -1,11 +1,9 @@
 #include "app/command.h"
+#include "app/qt_start.h"
 #include "app/report.h"
 #include "ui/shell/main_window.h"
 
 #include <QApplication>
-
-#include <cstdio>
-#include <cstdlib>
 
 namespace shardscope {
 namespace {
@@ -16,26 +14,13 @@ int refuseWithoutDisplay() {
                         false);
 }
 
-/// Qt aborts when it cannot reach the display that is named. That is the user's to mend, and no crash.
-void refuseOnFatalMessage(QtMsgType type, const QMessageLogContext&, const QString& message) {
-    if (type == QtFatalMsg)
-        std::_Exit(refuseWithoutDisplay());
-    if (type == QtWarningMsg || type == QtCriticalMsg)
-        std::fprintf(stderr, "%s\n", qPrintable(message));
-}
-
 } // namespace
 
 int runWindow(const std::vector<std::string>& paths) {
     if (qEnvironmentVariableIsEmpty("DISPLAY") && qEnvironmentVariableIsEmpty("WAYLAND_DISPLAY") &&
         qEnvironmentVariableIsEmpty("QT_QPA_PLATFORM"))
         return refuseWithoutDisplay();
-    int argc = 1;
-    char name[] = "shardscope";
-    char* argv[] = {name, nullptr};
-    const QtMessageHandler usual = qInstallMessageHandler(refuseOnFatalMessage);
-    const QApplication application(argc, argv);
-    qInstallMessageHandler(usual);
+    const auto application = startQtForWindow(refuseWithoutDisplay);
     QApplication::setApplicationVersion(SHARDSCOPE_VERSION);
     QApplication::setDesktopFileName("shardscope");
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <poll.h>
 #include <spawn.h>
@@ -119,7 +120,10 @@ Result<void> LayoutProcess::start() {
     std::string flag = kChildFlag;
     const std::array<char*, 3> arguments = {name.data(), flag.data(), nullptr};
     pid_t child = -1;
-    const int error = posix_spawn(&child, "/proc/self/exe", &actions, nullptr, arguments.data(), environ);
+    // The relocatable archive starts us through its own loader, which is then what /proc/self/exe names.
+    const char* launcher = std::getenv("SHARDSCOPE_LAUNCHER");
+    const char* self = launcher != nullptr ? launcher : "/proc/self/exe";
+    const int error = posix_spawn(&child, self, &actions, nullptr, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (error != 0) {
