@@ -1,5 +1,6 @@
 #include "app/checkpoint_summary.h"
 #include "app/command.h"
+#include "app/saved_summary.h"
 #include "app/tables_report.h"
 #include "app/trace_json.h"
 #include "base/text.h"
@@ -35,6 +36,8 @@ std::string_view nameOf(FileKind kind) {
         return "checkpoint";
     case FileKind::Layout:
         return "layout";
+    case FileKind::Workspace:
+        return "workspace";
     case FileKind::Unknown:
         break;
     }
@@ -223,6 +226,8 @@ public:
         report.text = fmt::format("{}: {}\n", m_path, folder && !sharded ? "folder" : nameOf(kind));
         if (kind == FileKind::Checkpoint)
             SS_TRY(describeCheckpoint(m_path, report, progress));
+        else if (kind == FileKind::Workspace)
+            describeSavedView(*SS_TRY(openWorkspace({m_path}, {}, progress)), report);
         else if (kind == FileKind::Layout)
             SS_TRY(describeLayoutFile(m_path, report));
         if (folder)

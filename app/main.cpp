@@ -1,6 +1,7 @@
 #include "app/command.h"
 #include "app/reference.h"
 #include "app/report.h"
+#include "app/terminal_progress.h"
 #include "graph/layout_process.h"
 
 #include <CLI/CLI.hpp>
@@ -47,11 +48,13 @@ CLI::App* addCommand(CLI::App& top, std::map<std::string, CLI::App*>& families, 
 
 int runCommand(Command& command, bool asJson) {
     command.wantsJson = asJson;
-    Progress progress;
+    TerminalProgress terminal;
     try {
-        Result<Report> report = command.run(progress);
+        Result<Report> report = command.run(terminal.progress());
+        terminal.finish();
         return report ? printReport(std::move(*report), asJson) : printRefusal(report.error(), asJson);
     } catch (const std::bad_alloc&) {
+        terminal.finish();
         return printRefusal({"this machine has too little memory for that", {}, "out_of_host_memory"}, asJson);
     }
 }

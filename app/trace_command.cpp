@@ -1,5 +1,6 @@
 #include "app/trace_compare.h"
 #include "app/trace_json.h"
+#include "app/view_options.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "io/csv.h"
@@ -17,19 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 /// "3=-120.5,4=80", in microseconds.
-Result<std::map<Rank, Nanos>> parseOffsets(std::string_view text) {
-    std::map<Rank, Nanos> offsets;
-    for (const std::string_view entry : text.empty() ? std::vector<std::string_view>() : split(text, ',')) {
-        const std::vector<std::string_view> parts = split(entry, '=');
-        const auto rank = parseInteger(parts.front());
-        const auto offset = parts.size() == 2 ? parseScaled(trimmed(parts.back()), 3) : std::nullopt;
-        if (!rank || *rank < 0 || *rank > INT32_MAX || !offset)
-            return fail("--offset takes a rank and microseconds, as in 3=-120.5, and not '{}'", entry);
-        offsets[static_cast<Rank>(*rank)] = *offset;
-    }
-    return offsets;
-}
-
 std::string tableText(TraceTable table, std::size_t mostRows, std::string_view name) {
     constexpr std::size_t kLongestName = 60;
     const std::size_t more = table.rows.size() - std::min(table.rows.size(), mostRows);
@@ -149,7 +137,7 @@ private:
     Result<WorkspacePtr> open(const std::vector<std::string>& names, std::string_view offsets,
                               Progress& progress) const {
         const std::vector<fs::path> paths(names.begin(), names.end());
-        const OpenOptions options{.cluster = m_cluster, .clockOffsets = SS_TRY(parseOffsets(offsets))};
+        const OpenOptions options{.cluster = m_cluster, .clockOffsets = SS_TRY(parseClockOffsets(offsets))};
         Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
         if (workspace && (*workspace)->checkpoint && !(*workspace)->recording)
             return fail(Location{names.front()}, "this is a checkpoint; `shardscope checkpoint show` lists it");

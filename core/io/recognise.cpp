@@ -115,11 +115,19 @@ constexpr std::array kRecognisers = {
 
 } // namespace
 
+bool isWorkspaceFile(const std::filesystem::path& file) {
+    constexpr std::size_t kBytesRead = 4096;
+    const std::vector<std::string> keys = yamlKeysOf(decodeText(readContent(file, kBytesRead).value_or("")));
+    return std::ranges::find(keys, "shardscope_workspace") != keys.end();
+}
+
 Result<FileKind> recognise(const std::filesystem::path& file) {
     constexpr std::size_t kBytesRead = 1 << 20, kBytesDecoded = 1 << 16;
     const std::string bytes = SS_TRY(readContent(file, kBytesRead));
     Head head{bytes, decodeText(std::string_view(bytes).substr(0, kBytesDecoded))};
     head.yamlKeys = yamlKeysOf(head.text);
+    if (head.hasKey("shardscope_workspace"))
+        return FileKind::Workspace;
     // A scenario may quote anything. A log that prints a program is a log.
     if (!head.hasKey("about") && !head.hasKey("title") && traceFormatOf({file}).value_or(nullptr) != nullptr)
         return FileKind::Trace;

@@ -4,6 +4,7 @@
 #include "io/npz.h"
 #include "io/recognise.h"
 #include "ops/control.h"
+#include "workspace/saved.h"
 
 #include <algorithm>
 
@@ -108,6 +109,8 @@ Result<Scenario> chooseScenario(const std::vector<fs::path>& files, const fs::pa
 Result<Scenario> scenarioOf(const std::vector<fs::path>& paths, ProgramCache& programs, std::vector<Assumed>& assumed) {
     if (paths.empty())
         return fail("no file is named");
+    if (isSavedWorkspace(paths))
+        return savedScenario(paths.front());
     const Location where{paths.front().string()};
     FilesByKind files = SS_TRY(recogniseAll(paths));
     if (!files[FileKind::Scenario].empty())

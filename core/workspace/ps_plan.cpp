@@ -17,7 +17,7 @@ bool holdsScenario(const fs::path& input) {
     };
     std::error_code error;
     if (!fs::is_directory(input, error))
-        return isScenario(input);
+        return isScenario(input) || isWorkspaceFile(input);
     for (fs::directory_iterator entry(input, error); !error && entry != fs::directory_iterator();
          entry.increment(error))
         if (entry->is_regular_file(error) && isScenario(entry->path()))

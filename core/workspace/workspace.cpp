@@ -18,6 +18,7 @@
 #include "workspace/job_builder.h"
 #include "workspace/model_job.h"
 #include "workspace/ps_run.h"
+#include "workspace/saved.h"
 #include "workspace/tables_report.h"
 #include "workspace/trace_workspace.h"
 #include "workspace/values_cost.h"
@@ -231,6 +232,8 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
 } // namespace
 
 Result<WorkspacePtr> openWorkspace(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
+    if (isSavedWorkspace(paths))
+        return openSavedWorkspace(paths.front(), options, progress);
     if (const std::optional<TablesRequest> tables = tablesRequestOf(paths))
         return openTables(*tables, progress);
     if (WorkspacePtr saved = SS_TRY(openCheckpoint(paths, options, progress)))

@@ -1,6 +1,7 @@
 #include "ui/document/document.h"
 
 #include "io/files.h"
+#include "workspace/saved.h"
 #include "workspace/trace_report.h"
 
 #include <QThreadPool>
@@ -137,7 +138,9 @@ void Document::open(const std::vector<std::filesystem::path>& paths, const OpenO
 }
 
 void Document::reopen(const OpenOptions& options, const QString& text) {
-    start([paths = m_paths, options](Progress& progress) { return openWorkspace(paths, options, progress); },
+    // A saved workspace would bring back its own options.
+    const auto paths = workspace() != nullptr && isSavedWorkspace(m_paths) ? workspace()->paths : m_paths;
+    start([paths, options](Progress& progress) { return openWorkspace(paths, options, progress); },
           [this, text](WorkspacePtr workspace) {
               m_undoStack->push(new Edit(*this, std::move(workspace), m_source, text));
           });
@@ -173,6 +176,8 @@ void Document::reload() {
 Document::Source Document::sourceOf(const Workspace& workspace, const std::vector<std::filesystem::path>& paths) {
     if (!workspace.scenario)
         return {};
+    if (workspace.saved && !workspace.saved->scenarioText.empty())
+        return {workspace.saved->scenarioFile, workspace.saved->scenarioText};
     std::error_code ignored;
     const Scenario& scenario = *workspace.scenario;
     if (const auto bytes = readFile(scenario.file); bytes && !scenario.file.empty())
@@ -218,6 +223,11 @@ void Document::show(WorkspacePtr workspace, std::vector<std::filesystem::path> p
     m_forward.clear();
     m_undoStack->clear();
     m_marks = {};
+    if (const SavedView* saved = m_state.workspace ? m_state.workspace->saved.get() : nullptr) {
+        m_state.previousCursor = m_state.cursor = saved->cursor;
+        m_state.selection = saved->selection;
+        m_marks = saved->marks;
+    }
     setStopReason({});
     Q_EMIT workspaceChanged();
     Q_EMIT historyChanged();

@@ -1,16 +1,19 @@
 #pragma once
 
 #include "ui/shell/panel_area.h"
+#include "ui/widgets/background_task.h"
 
 #include <QDialog>
+#include <QTimer>
 
 class QComboBox;
 class QLabel;
 class QLineEdit;
+class QSpinBox;
 
 namespace shardscope {
 
-/// File > Export: picks one of the pictures on screen, previews it and writes it.
+/// File > Export: picks one of the pictures on screen, previews it, and writes it or a stepped sequence of it.
 class ExportDialog : public QDialog {
     Q_OBJECT
 
@@ -18,6 +21,8 @@ public:
     ExportDialog(const Document& document, const PanelArea& area, QWidget* parent);
 
     void accept() override;
+    void reject() override;
+    bool busy() const { return m_task.busy(); }
 
 signals:
     /// The picture was written, but not quite as asked.
@@ -28,17 +33,28 @@ private:
     const Theme& theme() const;
     void refresh();
     void browse();
+    /// The view of scenes.def that draws the chosen panel at any moment, or "".
+    std::string steppedView() const;
+    /// Empty for one picture.
+    std::vector<Moment> frames() const;
+    void finish(const Result<std::vector<Finding>>& written, const QString& file);
 
+    const Document& m_document;
     const PanelArea& m_area;
     QComboBox* m_view;
     QComboBox* m_part;
     QComboBox* m_theme;
     QComboBox* m_format;
+    QComboBox* m_frames;
+    QSpinBox* m_count;
     QLineEdit* m_file;
     QLabel* m_preview;
     QLabel* m_note;
     /// The file that the user has agreed to replace.
     QString m_replaceable;
+    QPushButton* m_write = nullptr;
+    QTimer m_tick;
+    BackgroundTask m_task;
 };
 
 } // namespace shardscope

@@ -2,6 +2,7 @@
 
 #include "ui/document/cursor.h"
 #include "ui/shell/command_search.h"
+#include "ui/shell/export_dialog.h"
 #include "ui/shell/notices.h"
 #include "ui/shell/style.h"
 #include "ui/shell/summary_bar.h"
@@ -62,7 +63,8 @@ MainWindow::MainWindow() {
     m_pages = new QStackedWidget;
     m_pages->addWidget(m_welcome);
     m_pages->addWidget(m_area);
-    m_banner = new Banner(m_document);
+    m_banner = new Banner(m_document, this);
+    m_recovery = new Banner(m_document, this);
 
     m_menus = new QMenuBar;
     m_menus->setNativeMenuBar(false);
@@ -80,6 +82,7 @@ MainWindow::MainWindow() {
     column->addWidget(makeTopBar());
     column->addWidget(m_summary);
     column->addWidget(m_banner);
+    column->addWidget(m_recovery);
     column->addWidget(m_pages, 1);
     column->addWidget(m_transport);
     m_search = new CommandSearch(this);
@@ -174,7 +177,9 @@ void MainWindow::open(const std::vector<std::filesystem::path>& paths) {
 }
 
 bool MainWindow::busy() const {
-    return m_document.busy() || std::ranges::any_of(m_area->entries(), [](const PanelArea::Entry& entry) {
+    const auto* exporting = findChild<ExportDialog*>(QString(), Qt::FindDirectChildrenOnly);
+    return m_document.busy() || m_saving.busy() || m_reporting.busy() || (exporting != nullptr && exporting->busy()) ||
+           std::ranges::any_of(m_area->entries(), [](const PanelArea::Entry& entry) {
                return entry.panel->isVisible() && entry.panel->busy();
            });
 }
@@ -222,7 +227,18 @@ Panel* MainWindow::showPanel(const QString& id) {
 
 void MainWindow::showOpened() {
     const Workspace* workspace = m_document.workspace();
-    watchFile(workspace != nullptr && workspace->scenario ? qt(workspace->scenario->file.string()) : QString());
+    const SavedView* saved = workspace != nullptr ? workspace->saved.get() : nullptr;
+    if (saved != nullptr && m_document.paths() == pathsOf({m_abandoned})) {
+        restoreDraft();
+        return;
+    }
+    m_workspaceFile = saved != nullptr ? qt(saved->file.string()) : QString();
+    m_savedRun = m_document.state().workspace;
+    m_savedMarks = m_document.marks();
+    // A workspace holds its own scenario, and must not choose the file that Save Scenario replaces.
+    const bool hasOwnFile = workspace != nullptr && workspace->scenario && m_workspaceFile.isEmpty() &&
+                            QFileInfo::exists(qt(workspace->scenario->file.string()));
+    watchFile(hasOwnFile ? qt(workspace->scenario->file.string()) : QString());
     const auto choices = offered();
     if (workspace == nullptr || choices.empty()) {
         showWelcome();
@@ -230,11 +246,13 @@ void MainWindow::showOpened() {
     }
     rememberInput(m_document.paths());
     // After a hang or a failure, every view starts on the rank that it happened to.
-    if (const ProcessId troubled = processAtCursor(m_document.state(), false); troubled > 0)
+    if (const ProcessId troubled = processAtCursor(m_document.state(), false); troubled > 0 && saved == nullptr)
         m_document.select({.process = troubled});
     m_area->shrinkRevealed();
     showPerspective((*std::ranges::max_element(choices, {}, [&](auto* one) { return one->fit(*workspace); }))->id);
-    if (firstError(workspace->findings) != nullptr)
+    if (saved != nullptr)
+        showSavedView(*saved);
+    else if (firstError(workspace->findings) != nullptr)
         m_area->reveal("findings", true);
 }
 
@@ -321,6 +339,7 @@ void MainWindow::closeEvent(QCloseEvent* event) {
         event->ignore();
         return;
     }
+    m_document.cancel();
     m_area->saveLayout();
     QSettings().setValue("geometry", saveGeometry());
 }

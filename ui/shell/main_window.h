@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ui/shell/drafts.h"
 #include "ui/shell/panel_area.h"
 
 #include <QFileSystemWatcher>
@@ -18,7 +19,8 @@ class SummaryBar;
 class TransportBar;
 class WelcomePage;
 
-/// Arranges the welcome page, the panels and the bars around one document. main_window_menus.cpp has its commands.
+/// Arranges the welcome page, the panels and the bars around one document. main_window_menus.cpp has its commands,
+/// and main_window_saving.cpp what it saves and restores.
 class MainWindow : public QWidget {
     Q_OBJECT
 
@@ -37,6 +39,9 @@ public:
     Panel* showPanel(const QString& id);
     /// Whether the document or a panel on screen is still at work.
     bool busy() const;
+    /// Each writes in the background, unless it is to `wait`, and says in the banner how that went.
+    bool saveWorkspaceTo(const QString& file, bool wait = false);
+    void writeReportTo(const QString& file);
 
 protected:
     bool event(QEvent* event) override;
@@ -55,9 +60,22 @@ private:
     void searchCommands();
     void chooseFiles();
     void chooseFolder();
+
+    void addSavingCommands(QMenu& menu);
     bool saveScenario(bool askWhere);
+    bool openedFromWorkspace() const;
+    QString suggestedFile(const QString& extension) const;
+    QString chooseWorkspaceFile(bool always);
+    SavedView currentView() const;
+    void showSavedView(const SavedView& view);
+    bool hasUnsavedEdits() const;
+    bool hasUnsavedMarks() const;
     /// Offers to save edits. False if the user would rather stay.
     bool mayDiscardEdits();
+    void startDrafts(QMenu& menu);
+    void keepDraft();
+    void offerDraft();
+    void restoreDraft();
 
     std::vector<const Perspective*> offered() const;
     void showOpened();
@@ -91,6 +109,20 @@ private:
     QByteArray m_watchedBytes;
     /// The document's work is a reload of ours, which a newer one may replace.
     bool m_reloading = false;
+
+    /// The workspace file that was last opened or saved, and what is in it.
+    QString m_workspaceFile;
+    std::weak_ptr<const Workspace> m_savedRun;
+    Marks m_savedMarks;
+    BackgroundTask m_saving;
+    BackgroundTask m_reporting;
+
+    Drafts m_drafts;
+    QTimer m_draftDelay;
+    /// The draft that is on offer.
+    QString m_abandoned;
+    Banner* m_recovery = nullptr;
+    QAction* m_restore = nullptr;
 };
 
 } // namespace shardscope

@@ -1,5 +1,6 @@
 #include "io/files.h"
 #include "io/trace/chrome_writer.h"
+#include "ui/debug/bookmarks.h"
 #include "ui/shell/command_search.h"
 #include "ui/shell/export_dialog.h"
 #include "ui/shell/main_window.h"
@@ -65,10 +66,9 @@ void MainWindow::fillFileMenu(QMenu& menu) {
         addCommand(*samples, menuText(sample.title), {}, {}, [this, file = sample.scenario] { open({file}); });
     QAction* reload =
         addCommand(menu, "Reload", "reload", Qt::ControlModifier | Qt::Key_R, [this] { m_document.reload(); });
+    startDrafts(menu);
     menu.addSeparator();
-    QAction* save = addCommand(menu, "Save Scenario", "save", QKeySequence::Save, [this] { saveScenario(false); });
-    QAction* saveAs = addCommand(menu, "Save Scenario As…", {}, Qt::ControlModifier | Qt::ShiftModifier | Qt::Key_S,
-                                 [this] { saveScenario(true); });
+    addSavingCommands(menu);
     QAction* exportAction = addCommand(menu, "Export…", "export", Qt::ControlModifier | Qt::Key_E, [this] {
         auto* dialog = new ExportDialog(m_document, *m_area, this);
         dialog->setAttribute(Qt::WA_DeleteOnClose);
@@ -101,8 +101,6 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     m_enablers.emplace_back([=, this] {
         const Workspace* workspace = m_document.workspace();
         reload->setEnabled(!m_document.paths().empty());
-        saveAs->setEnabled(workspace != nullptr && workspace->scenario);
-        save->setEnabled(saveAs->isEnabled() && (!m_document.undoStack()->isClean() || m_watched.isEmpty()));
         exportAction->setEnabled(m_pages->currentWidget() == m_area);
         exportTrace->setEnabled(workspace != nullptr && workspace->recording);
         closeAction->setEnabled(workspace != nullptr);
@@ -126,6 +124,22 @@ void MainWindow::fillEditMenu(QMenu& menu) {
         else
             m_document.jumpTo({});
     });
+    menu.addSeparator();
+    QAction* add = addCommand(menu, "Add Bookmark", "bookmark", Qt::ControlModifier | Qt::Key_B, [this] {
+        addBookmark(m_document);
+        showPanel("bookmarks");
+    });
+    QAction* next = addCommand(menu, "Next Bookmark", {}, Qt::ControlModifier | Qt::Key_BracketRight,
+                               [this] { goToBookmark(m_document, Direction::Forwards); });
+    QAction* previous = addCommand(menu, "Previous Bookmark", {}, Qt::ControlModifier | Qt::Key_BracketLeft,
+                                   [this] { goToBookmark(m_document, Direction::Backwards); });
+    const auto enableBookmarks = [=, this] {
+        add->setEnabled(m_document.workspace() != nullptr);
+        for (QAction* action : {next, previous})
+            action->setEnabled(!m_document.marks().bookmarks.empty());
+    };
+    connect(&m_document, &Document::marksChanged, this, enableBookmarks);
+    enableBookmarks();
     menu.addSeparator();
 }
 
@@ -212,37 +226,6 @@ void MainWindow::chooseFolder() {
     if (const QString folder = QFileDialog::getExistingDirectory(this, "Open a Folder", lastFolder());
         !folder.isEmpty())
         open(pathsOf({folder}));
-}
-
-bool MainWindow::saveScenario(bool askWhere) {
-    QString file = m_watched;
-    // The samples stay as they were installed.
-    const bool isSample = file.startsWith(qt(samplesFolder().string()));
-    if (askWhere || isSample || file.isEmpty()) {
-        const QString suggested = file.isEmpty() || isSample ? QDir(lastFolder()).filePath("scenario.yaml") : file;
-        file = QFileDialog::getSaveFileName(this, "Save Scenario", suggested, "Scenarios (*.yaml *.yml)");
-        if (file.isEmpty())
-            return false;
-    }
-    if (const Result<void> saved = m_document.saveScenario(file.toStdString()); !saved) {
-        m_banner->say(qt(saved.error().text()));
-        return false;
-    }
-    rememberInput(m_document.paths());
-    watchFile(file);
-    refreshChrome();
-    return true;
-}
-
-bool MainWindow::mayDiscardEdits() {
-    // A trace has no scenario that could be saved.
-    if (m_document.undoStack()->isClean() || m_document.scenarioText().empty())
-        return true;
-    QMessageBox question(QMessageBox::NoIcon, "Unsaved Edits", "The scenario has edits that are not saved.",
-                         QMessageBox::Save | QMessageBox::Discard | QMessageBox::Cancel, this);
-    question.setDefaultButton(QMessageBox::Save);
-    const int answer = question.exec();
-    return answer == QMessageBox::Discard || (answer == QMessageBox::Save && saveScenario(false));
 }
 
 } // namespace shardscope

@@ -62,9 +62,11 @@ void Banner::say(const QString& text, Severity severity) {
     constexpr qsizetype kLongest = 1000;
     const bool isError = severity == Severity::Error;
     const Theme& theme = m_document.theme();
-    m_icon->setPixmap(themedIcon(isError ? "error" : "warning", isError ? theme.failure : theme.warning).pixmap(16));
+    const QColor color = isError ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
+    const QString kind = qt(nameOf(severity));
+    m_icon->setPixmap(themedIcon(kind, color).pixmap(16));
     m_text->setText(text.size() > kLongest ? text.left(kLongest) + "…" : text);
-    setProperty("severity", isError ? "error" : "warning");
+    setProperty("severity", kind);
     style()->unpolish(this);
     style()->polish(this);
     m_offer->hide();

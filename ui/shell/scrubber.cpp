@@ -1,7 +1,9 @@
 #include "ui/shell/scrubber.h"
 
+#include "ui/debug/bookmarks.h"
 #include "ui/document/cursor.h"
 #include "ui/scene/paint.h"
+#include "ui/widgets/controls.h"
 
 #include <QMouseEvent>
 #include <QPainter>
@@ -22,7 +24,8 @@ Scrubber::Scrubber(Document& document, QWidget* parent) : QWidget(parent), m_doc
     setAccessibleName("Time cursor");
     setMinimumWidth(120);
     setCursor(Qt::PointingHandCursor);
-    for (const auto signal : {&Document::cursorChanged, &Document::workspaceChanged, &Document::selectionChanged})
+    for (const auto signal :
+         {&Document::cursorChanged, &Document::workspaceChanged, &Document::selectionChanged, &Document::marksChanged})
         connect(&document, signal, this, qOverload<>(&QWidget::update));
 }
 
@@ -39,6 +42,15 @@ qreal Scrubber::xOf(Moment moment) const {
 Moment Scrubber::momentAt(qreal x) const {
     const qreal fraction = std::clamp((x - kMargin) / (width() - 2 * kMargin), 0.0, 1.0);
     return std::llround(fraction * static_cast<qreal>(m_document.recording()->end));
+}
+
+std::optional<std::size_t> Scrubber::bookmarkAt(QPointF point) const {
+    const std::vector<Bookmark>& all = m_document.marks().bookmarks;
+    const auto distance = [&](const Bookmark& bookmark) { return std::abs(xOf(bookmark.moment) - point.x()); };
+    const auto nearest = std::ranges::min_element(all, {}, distance);
+    if (nearest == all.end() || distance(*nearest) > kClosestMarks || point.y() < height() / 2.0 + 4)
+        return std::nullopt;
+    return static_cast<std::size_t>(nearest - all.begin());
 }
 
 void Scrubber::paintEvent(QPaintEvent*) {
@@ -67,6 +79,11 @@ void Scrubber::paintEvent(QPaintEvent*) {
             painter.drawEllipse(QPointF(x, middle - 9), 2.5, 2.5);
             last = x;
         }
+    painter.setBrush(theme.accent);
+    for (const Bookmark& bookmark : m_document.marks().bookmarks) {
+        const qreal x = xOf(bookmark.moment);
+        painter.drawPolygon(QPolygonF({{x, middle + 6}, {x + 4.5, middle + 13}, {x - 4.5, middle + 13}}));
+    }
     painter.setPen(QPen(theme.window, 2));
     painter.setBrush(theme.cursor);
     painter.drawEllipse(QPointF(at, middle), 6.5, 6.5);
@@ -76,20 +93,28 @@ bool Scrubber::event(QEvent* event) {
     if (const Recording* recording = m_document.recording();
         event->type() == QEvent::ToolTip && recording != nullptr && !recording->processes.empty()) {
         const auto* help = static_cast<QHelpEvent*>(event);
-        const Moment moment = momentAt(help->pos().x());
-        QToolTip::showText(help->globalPos(), qt(describePosition(*recording, m_document.focusedProcess(), moment)),
-                           this);
+        const auto index = bookmarkAt(help->pos());
+        const Bookmark* bookmark = index ? &m_document.marks().bookmarks[*index] : nullptr;
+        const std::string position =
+            describePosition(*recording, m_document.focusedProcess(),
+                             bookmark != nullptr ? bookmark->moment : momentAt(help->pos().x()));
+        QToolTip::showText(help->globalPos(),
+                           plainTooltip(qt(bookmark != nullptr ? bookmark->name + '\n' + position : position)), this);
         return true;
     }
     return QWidget::event(event);
 }
 
 void Scrubber::mousePressEvent(QMouseEvent* event) {
+    const auto index = m_document.recording() != nullptr ? bookmarkAt(event->position()) : std::nullopt;
+    m_drags = !index;
+    if (index)
+        goToBookmark(m_document, *index);
     mouseMoveEvent(event);
 }
 
 void Scrubber::mouseMoveEvent(QMouseEvent* event) {
-    if (m_document.recording() != nullptr && event->buttons().testFlag(Qt::LeftButton))
+    if (m_drags && m_document.recording() != nullptr && event->buttons().testFlag(Qt::LeftButton))
         m_document.setCursor(momentAt(event->position().x()));
 }
 

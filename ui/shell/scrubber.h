@@ -6,7 +6,8 @@
 
 namespace shardscope {
 
-/// The whole run as a bar, with a piece for each training step. A click or a drag moves the cursor.
+/// The whole run as a bar, with a piece for each training step. A click or a drag moves the cursor. Breakpoints
+/// stand above it, and bookmarks below.
 class Scrubber : public QWidget {
     Q_OBJECT
 
@@ -26,9 +27,13 @@ protected:
 private:
     qreal xOf(Moment moment) const;
     Moment momentAt(qreal x) const;
+    /// The index of the bookmark whose flag is there.
+    std::optional<std::size_t> bookmarkAt(QPointF point) const;
 
     Document& m_document;
     std::vector<Moment> m_marks;
+    /// False after a press on a bookmark, which a shaky hand must not leave again.
+    bool m_drags = true;
 };
 
 } // namespace shardscope

@@ -66,6 +66,7 @@ QLabel[tone="heading"] { font-weight: 600; }
 #rule { background: $line; }
 #banner { background: $failureTint; border-bottom: 1px solid $line; }
 #banner[severity="warning"] { background: $warningTint; }
+#banner[severity="info"] { background: $canvas; }
 #floating { background: $raised; border: 1px solid $border; border-radius: 8px; }
 
 QMenuBar { background: transparent; }

@@ -41,7 +41,11 @@ std::string yamlName(std::string_view name) {
 } // namespace
 
 Result<Target> readTarget(const std::filesystem::path& file) {
-    const YamlField root = SS_TRY(parseYaml(SS_TRY(readContent(file)), file.string()));
+    return parseTarget(SS_TRY(readContent(file)), file.string());
+}
+
+Result<Target> parseTarget(std::string_view text, const std::string& name) {
+    const YamlField root = SS_TRY(parseYaml(text, name));
     std::vector<std::string> keys = scenarioKeyNames();
     keys.emplace_back("fused");
     SS_TRY(root.allowKeys(keys));

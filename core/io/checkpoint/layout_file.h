@@ -7,6 +7,8 @@
 namespace shardscope::checkpoint {
 
 Result<Target> readTarget(const std::filesystem::path& file);
+/// `name` is what errors call the text.
+Result<Target> parseTarget(std::string_view text, const std::string& name);
 /// YAML that reads back as `target`.
 std::string writeTarget(const Target& target);
 
