@@ -16,5 +16,7 @@ add_subdirectory(core)
 add_subdirectory(ui)
 add_subdirectory(app)
 
+include(cmake/Install.cmake)
+
 enable_testing()
 add_subdirectory(tests)
