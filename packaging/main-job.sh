@@ -19,7 +19,7 @@ expect() {
     echo "ok: shardscope $*"
 }
 
-expect 0 'match' run "$samples/gpt-on-8-ranks"
+expect 0 'gives the same values' run "$samples/gpt-on-8-ranks"
 expect 1 'error \[hang\]' run "$samples/both-send-first"
 expect 0 'Wrote the graph' export "$samples/gpt-on-8-ranks" --view graph --out graph.png
 expect 0 'Wrote the timeline' export "$samples/gpt-on-8-ranks" --view timeline --out timeline.pdf

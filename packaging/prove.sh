@@ -115,7 +115,7 @@ prove_python() {
             # Paddle is large, so it is lent, and only after the package has shown that it brings all else.
             echo "$paddle" > "$(echo venv/lib/python*/site-packages)/paddle.pth"
             venv/bin/python -m shardscope capture --ranks 4 --out job train.py > /dev/null
-            shardscope-*/bin/shardscope run job/scenario.yaml | grep -i match
+            shardscope-*/bin/shardscope run job/scenario.yaml | grep 'gives the same values'
         )
         echo "ok: captured and ran a job with $source"
     done
