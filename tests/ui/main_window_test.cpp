@@ -56,6 +56,12 @@ private slots:
         QCOMPARE(samples.size(), 3U);
         QCOMPARE(samples[0].id + samples[1].id + samples[2].id, "cab");
         QCOMPARE(samples[0].title, "A split matmul");
+
+        m_scratch.write("samples/order.txt", "c\n\n[It hangs]\nb\n");
+        QStringList groups;
+        for (const Sample& sample : findSamples(m_scratch.path("samples")))
+            groups << sample.id + ":" + sample.group;
+        QCOMPARE(groups.join(' '), "c: b:It hangs a:More");
     }
 
     void aDroppedFileOpensAndIsRemembered() {

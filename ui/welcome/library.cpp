@@ -6,6 +6,7 @@
 
 #include <QCoreApplication>
 #include <QDir>
+#include <QHash>
 #include <QSettings>
 
 #include <algorithm>
@@ -24,19 +25,29 @@ std::filesystem::path samplesFolder() {
 std::vector<Sample> findSamples(const std::filesystem::path& folder) {
     QStringList names;
     const std::string order = decodeText(readFile(folder / "order.txt").value_or(""));
-    for (const std::string_view line : split(order, '\n'))
-        if (const std::string name(trimmed(line)); !name.empty() && !name.starts_with('#'))
-            names << QString::fromStdString(name);
+    QHash<QString, QString> groups;
+    QString heading;
+    for (const std::string_view line : split(order, '\n')) {
+        const QString name = QString::fromStdString(std::string(trimmed(line)));
+        if (name.startsWith('[') && name.endsWith(']')) {
+            heading = name.mid(1, name.size() - 2);
+        } else if (!name.isEmpty() && !name.startsWith('#') && !groups.contains(name)) {
+            names << name;
+            groups[name] = heading;
+        }
+    }
     names += QDir(QString::fromStdString(folder.string())).entryList(QDir::Dirs | QDir::NoDotAndDotDot, QDir::Name);
     names.removeDuplicates();
 
     std::vector<Sample> samples;
     for (const QString& name : names) {
         const std::filesystem::path file = folder / name.toStdString() / "scenario.yaml";
+        const QString group = groups.value(name, "More");
         // A recorded job has no scenario. Its title is the first line of a note, and the whole folder is opened.
         if (const auto note = readFile(file.parent_path() / "about.txt")) {
             const QString text = QString::fromStdString(decodeText(*note));
-            samples.push_back({name, text.section('\n', 0, 0), text.section('\n', 1).simplified(), file.parent_path()});
+            samples.push_back(
+                {name, text.section('\n', 0, 0), text.section('\n', 1).simplified(), file.parent_path(), group});
             continue;
         }
         if (std::error_code ignored; !std::filesystem::exists(file, ignored))
@@ -44,7 +55,7 @@ std::vector<Sample> findSamples(const std::filesystem::path& folder) {
         // One that cannot be read is still offered: opening it says why.
         const Scenario scenario = readScenario(file).value_or(Scenario());
         samples.push_back({name, scenario.title.empty() ? name : QString::fromStdString(scenario.title),
-                           QString::fromStdString(scenario.about).simplified(), file});
+                           QString::fromStdString(scenario.about).simplified(), file, group});
     }
     return samples;
 }

@@ -15,11 +15,13 @@ struct Sample {
     QString title;
     QString about;
     std::filesystem::path scenario;
+    /// The heading that it stands under; empty for those before the first.
+    QString group;
 };
 
 /// ../share/shardscope/samples, from the executable.
 std::filesystem::path samplesFolder();
-/// Each folder with a scenario.yaml, as order.txt lists them and then by name.
+/// Each folder with a scenario.yaml, as order.txt lists them and then by name. A group's samples stand together.
 std::vector<Sample> findSamples(const std::filesystem::path& folder);
 
 /// Each entry is the paths that were opened together; the newest comes first.

@@ -68,7 +68,7 @@ public:
         setCursor(Qt::PointingHandCursor);
         setAttribute(Qt::WA_Hover);
         setFocusPolicy(Qt::TabFocus);
-        setFixedHeight(kind == Kind::Featured ? 168 : kind == Kind::Sample ? 104 : 44);
+        setFixedHeight(kind == Kind::Featured ? 126 : kind == Kind::Sample ? 26 : 44);
         setMinimumWidth(180);
         setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);
     }
@@ -96,21 +96,24 @@ protected:
                       Qt::ElideMiddle);
             return;
         }
-        const bool featured = m_kind == Kind::Featured;
-        const QColor edge = featured ? theme.tint(theme.accent, 0.3) : theme.tint(theme.border, 0.65);
-        drawBox(painter, rect(), featured ? theme.tint(theme.accent, 0.06) : theme.tint(theme.surface, 0.6),
-                lit ? theme.accent : edge, 10);
-        QRectF text = featured ? QRectF(rect()).adjusted(24, 20, -24, -16) : QRectF(rect()).adjusted(16, 13, -16, -10);
-        if (featured) {
-            const qreal emblem = text.width() * 0.36;
-            drawEmblem(painter, {text.right() - emblem, 32, emblem, height() - 62.0}, theme);
-            text.setRight(text.right() - emblem - 28);
-            drawLabel(painter, {text.left(), text.top(), text.width(), 16}, "Start here",
-                      Theme::font(11, QFont::DemiBold), theme.accent);
-            text.setTop(text.top() + 20);
+        if (m_kind == Kind::Sample) {
+            if (lit)
+                drawBox(painter, rect(), theme.tint(theme.accent, 0.12), hasFocus() ? theme.accent : QColor(), 6);
+            drawLabel(painter, QRectF(rect()).adjusted(8, 0, -22, 0), m_title, Theme::font(12), theme.accent);
+            themedIcon("chevron-right").paint(&painter, {width() - 20, 6, 14, 14});
+            return;
         }
-        const QFont titleFont = Theme::font(featured ? 17 : 13, QFont::DemiBold);
-        text.setTop(text.top() + drawLines(painter, text, m_title, titleFont, theme.text, 2) + 4);
+        drawBox(painter, rect(), theme.tint(theme.accent, 0.06), lit ? theme.accent : theme.tint(theme.accent, 0.3),
+                10);
+        QRectF text = QRectF(rect()).adjusted(20, 16, -24, -10);
+        const qreal emblem = text.width() * 0.32;
+        drawEmblem(painter, {text.right() - emblem, 26, emblem, height() - 50.0}, theme);
+        text.setRight(text.right() - emblem - 28);
+        drawLabel(painter, {text.left(), text.top(), text.width(), 16}, "Start here", Theme::font(11, QFont::DemiBold),
+                  theme.accent);
+        text.setTop(text.top() + 20);
+        text.setTop(text.top() + drawLines(painter, text, m_title, Theme::font(17, QFont::DemiBold), theme.text, 2) +
+                    4);
         drawLines(painter, text, m_about, Theme::font(12), theme.dimText, static_cast<int>(text.height() / 17));
     }
 
@@ -120,6 +123,22 @@ private:
     QString m_title;
     QString m_about;
     QString m_icon;
+};
+
+class SampleGroup : public QWidget {
+public:
+    explicit SampleGroup(const Document& document) : m_document(document) {}
+
+protected:
+    void paintEvent(QPaintEvent*) override {
+        const Theme& theme = m_document.theme();
+        QPainter painter(this);
+        painter.setRenderHint(QPainter::Antialiasing);
+        drawBox(painter, rect(), theme.tint(theme.surface, 0.6), theme.tint(theme.border, 0.65), 10);
+    }
+
+private:
+    const Document& m_document;
 };
 
 QLabel* labelOf(const QString& text, int pixelSize, Tone tone) {
@@ -138,7 +157,7 @@ WelcomePage::WelcomePage(const Document& document, bool hasWorkbench, QWidget* p
     auto* content = new QWidget;
     content->setMaximumWidth(1240);
     auto* columns = new QHBoxLayout(content);
-    columns->setContentsMargins(40, 32, 40, 28);
+    columns->setContentsMargins(40, 18, 40, 16);
     columns->setSpacing(52);
     columns->addWidget(makeStartColumn(hasWorkbench));
     columns->addLayout(makeSamples(), 1);
@@ -215,16 +234,33 @@ QLayout* WelcomePage::makeSamples() {
     const std::vector<Sample> samples = findSamples(samplesFolder());
     if (samples.empty())
         grid->addWidget(labelOf("There are no samples in " + qt(samplesFolder().string()) + ".", 12, Tone::Dim), 1, 0);
+    int groups = 0;
+    QVBoxLayout* list = nullptr;
     for (int i = 0; i < std::ssize(samples); ++i) {
         const Sample& sample = samples[i];
         auto* card =
             new Card(m_document, i == 0 ? Card::Kind::Featured : Card::Kind::Sample, sample.title, sample.about);
         card->setObjectName("sample " + sample.id);
         connect(card, &Card::clicked, this, [this, file = sample.scenario] { Q_EMIT openWanted({file}); });
-        if (i == 0)
+        if (i == 0) {
             grid->addWidget(card, 1, 0, 1, kColumns);
-        else
-            grid->addWidget(card, 2 + (i - 1) / kColumns, (i - 1) % kColumns);
+            continue;
+        }
+        if (list == nullptr || sample.group != samples[i - 1].group) {
+            auto* box = new SampleGroup(m_document);
+            box->setAccessibleName(sample.group);
+            list = new QVBoxLayout(box);
+            list->setContentsMargins(11, 11, 8, 8);
+            list->setSpacing(0);
+            list->setAlignment(Qt::AlignTop);
+            QLabel* heading = labelOf(sample.group, 13, Tone::Heading);
+            heading->setWordWrap(false);
+            heading->setContentsMargins(8, 0, 0, 4);
+            list->addWidget(heading);
+            grid->addWidget(box, 2 + groups / kColumns, groups % kColumns);
+            ++groups;
+        }
+        list->addWidget(card);
     }
     for (int column = 0; column < kColumns; ++column)
         grid->setColumnStretch(column, 1);
