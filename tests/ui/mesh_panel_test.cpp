@@ -34,6 +34,29 @@ class MeshPanelTest : public QObject {
     }
 
 private slots:
+    void trainersFaceTheirServers() {
+        Window window;
+        window.click("sample hot-server");
+        window.showPerspective("program");
+        const MeshScene scene = meshOf(window).scene().value();
+        for (ProcessId trainer = 0; trainer < 4; ++trainer) {
+            QCOMPARE(scene.rectOf(trainer).top(), scene.rectOf(trainer + 4).top());
+            QVERIFY(scene.rectOf(trainer + 4).left() - scene.rectOf(trainer).right() > scene.rectOf(trainer).width());
+        }
+    }
+
+    void theStartupIsNotCalledForward() {
+        Window window;
+        window.click("sample gpt-on-8-ranks");
+        ViewState state = window.document().state();
+        const ProcessId first = 0;
+        state.cursor = nextStop(*state.workspace->recording, {&first, 1}, 0, StepUnit::Op, Direction::Forwards);
+        while (activityAt(*state.workspace->recording, 0, state.cursor).state != ActivityState::Computing)
+            state.cursor =
+                nextStop(*state.workspace->recording, {&first, 1}, state.cursor, StepUnit::Op, Direction::Forwards);
+        VERIFY_CONTAINS(Looks(state).text(0).toStdString(), "starting up");
+    }
+
     void clicksAndArrowsSelect() {
         Window window;
         window.show(workspaceOf(layeredRecording(6, 2), {2, 3}));

@@ -37,6 +37,30 @@ void addHostGrids(const Recording& recording, const std::vector<ProcessId>& proc
     grids.push_back(std::move(grid));
 }
 
+/// A few ranks face their servers across an empty column, which the messages cross. Many get a table for each side.
+void addRoleGrids(const Recording& recording, const std::vector<ProcessId>& processes, std::vector<Grid>& grids) {
+    constexpr std::int64_t kMostFacing = 8;
+    std::vector<ProcessId> ranks;
+    std::vector<ProcessId> servers;
+    for (const ProcessId process : processes)
+        (recording.processes[process].rank >= 0 ? ranks : servers).push_back(process);
+    const std::int64_t rows = std::max(std::ssize(ranks), std::ssize(servers));
+    if (rows > kMostFacing) {
+        if (!ranks.empty())
+            grids.push_back({"workers", {""}, {std::ssize(ranks)}, ranks});
+        grids.push_back({"servers", {""}, {std::ssize(servers)}, servers});
+        return;
+    }
+    Grid grid{{}, {"", ""}, {rows, 3}, std::vector<ProcessId>(rows * 3, -1)};
+    const auto fill = [&](const std::vector<ProcessId>& side, int column) {
+        for (std::int64_t i = 0; i < std::ssize(side); ++i)
+            grid.members[((rows - std::ssize(side)) / 2 + i) * 3 + column] = side[i];
+    };
+    fill(ranks, 0);
+    fill(servers, 2);
+    grids.push_back(std::move(grid));
+}
+
 /// Enough for the number of any index along this axis.
 qreal widestNumber(const Grid& grid, int axis) {
     const QFont font = Theme::font(10);
@@ -48,6 +72,11 @@ qreal widestNumber(const Grid& grid, int axis) {
 }
 
 } // namespace
+
+bool hasServers(const Recording& recording) {
+    return !recording.measured && !recording.processes.empty() && recording.processes.front().rank >= 0 &&
+           recording.processes.back().rank < 0;
+}
 
 std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh> meshes) {
     std::vector<Grid> grids;
@@ -70,7 +99,9 @@ std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh>
             others.push_back(process);
     if (grids.size() == 1 && others.empty())
         grids[0].name.clear();
-    if (!others.empty())
+    if (hasServers(recording))
+        addRoleGrids(recording, others, grids);
+    else if (!others.empty())
         addHostGrids(recording, others, grids);
     return grids;
 }

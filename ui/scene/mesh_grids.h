@@ -30,7 +30,9 @@ struct Table {
     int columnAxis = 0;
 };
 
-/// One for each distinct mesh, and then the other processes by host.
+/// Whether the ranks talk to servers. Then a process's role matters more than its host.
+bool hasServers(const Recording& recording);
+/// One for each distinct mesh, and then the other processes by host, or by role where there are servers.
 std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh> meshes);
 /// With no likeness, every index stands alone.
 void foldGrid(Grid& grid, const std::vector<int>& likeness);

@@ -176,7 +176,7 @@ private:
     }
 
     void addBoundaries(const QRect& cell, int host, int left, int above) {
-        if (host < 0 || m_gap < 2)
+        if (host < 0 || m_gap < 2 || hasServers(m_recording))
             return;
         const QRectF edge = QRectF(cell).adjusted(-m_gap / 2.0, -m_gap / 2.0, m_gap / 2.0, m_gap / 2.0);
         if (left >= 0 && left != host)

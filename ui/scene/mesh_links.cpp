@@ -1,5 +1,6 @@
 // What ties the mesh's cells together: groups, waits and messages.
 
+#include "ui/scene/mesh_grids.h"
 #include "ui/scene/mesh_scene.h"
 
 #include <QPainter>
@@ -37,12 +38,21 @@ QPainterPath curveBetween(const QRectF& from, const QRectF& to) {
     QPointF start = exitOf(from, bend);
     QPointF end = exitOf(to, bend);
     const bool neighbours = QLineF(start, end).length() < 36;
-    if (neighbours && along.x() == 0) { // beside the text, not through it
-        start.setX(from.center().x() + std::copysign(from.width() / 2 - std::min(7.0, from.width() / 4), along.y()));
+    if (neighbours && along.x() == 0) { // beside the text, and on the way down clear of the badge
+        start.setX(from.center().x() + std::copysign(from.width() / 2 - std::min(7.0, from.width() / 4), -along.y()));
         end.setX(start.x());
     }
     QPainterPath path(start);
     path.quadTo(neighbours ? (start + end) / 2 : bend, end);
+    return path;
+}
+
+/// From edge to edge over an empty column. The way back runs a little lower.
+QPainterPath lineAcross(const QRectF& from, const QRectF& to) {
+    const bool rightwards = from.left() < to.left();
+    const qreal shift = from.height() / (rightwards ? -7 : 7);
+    QPainterPath path({rightwards ? from.right() : from.left(), from.center().y() + shift});
+    path.lineTo(rightwards ? to.left() : to.right(), to.center().y() + shift);
     return path;
 }
 
@@ -113,10 +123,18 @@ public:
         }
         for (const auto& [from, to] : all.size() <= kMostArrows ? all : toCulprits)
             if (from != to)
-                arrow(curveBetween(m_layout.cells[from].rect, m_layout.cells[to].rect), m_theme.text, 1.5);
+                arrow(pathBetween(from, to), m_theme.text, 1.5);
     }
 
 private:
+    QPainterPath pathBetween(int fromCell, int toCell) const {
+        const MeshCell& from = m_layout.cells[fromCell];
+        const MeshCell& to = m_layout.cells[toCell];
+        const bool facing = mesh_grids::hasServers(m_recording) && from.block == to.block &&
+                            std::abs(from.rect.left() - to.rect.left()) >= 2 * from.rect.width();
+        return facing ? lineAcross(from.rect, to.rect) : curveBetween(from.rect, to.rect);
+    }
+
     double progress(Moment start, Moment end) const {
         return std::clamp(static_cast<double>(m_state.cursor - start) /
                               static_cast<double>(std::max<Nanos>(end - start, 1)),
@@ -176,7 +194,7 @@ private:
         const int to = m_layout.cellOf[receiver];
         if (from == to || m_messages.size() >= 2 * kMostArrows || !m_messages.emplace(from, to).second)
             return;
-        const QPainterPath path = curveBetween(m_layout.cells[from].rect, m_layout.cells[to].rect);
+        const QPainterPath path = pathBetween(from, to);
         if (withArrow)
             arrow(path, m_theme.dimText, 1.1);
         const qreal radius = m_layout.cellSize.height() >= 30 ? 4.5 : 3;

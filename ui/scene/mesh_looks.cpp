@@ -18,6 +18,11 @@ const Variable* variableOf(const Recording& recording, ProcessId process, const 
     return id >= 0 ? &recording.programs[program]->variable(id) : nullptr;
 }
 
+bool isStartingUp(const Process& process, Moment moment) {
+    return !process.steps.empty() && process.steps.front().kind == Phase::Kind::Startup &&
+           moment <= process.steps.front().end;
+}
+
 /// As it ran; else as declared.
 std::optional<Shape> localShape(const Recording& recording, ProcessId process, const std::string& name, Moment moment) {
     if (process < 0)
@@ -80,6 +85,8 @@ MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, St
             status = now.use == TimeUse::Backward ? kBackward : kOptimizing;
         else if (now.use == TimeUse::Annotation || now.use == TimeUse::Memory)
             status = now.use == TimeUse::Memory ? kCopying : kOnHost;
+        else if (now.state == ActivityState::Computing && isStartingUp(m_recording.processes[id], state.cursor))
+            status = kStartingUp;
         m_statuses.push_back(status);
     }
 }
@@ -124,7 +131,7 @@ CellLook MeshLooks::lookOfStatus(int status) const {
     const auto tinted = [&](const QColor& hue) {
         return CellLook{m_theme.tint(hue, m_theme.isDark ? 0.46 : 0.5).rgb()};
     };
-    if (status == kCopying || status == kOnHost)
+    if (status == kCopying || status == kOnHost || status == kStartingUp)
         return tinted(status == kCopying ? m_theme.memory : m_theme.tint(m_theme.compute, 0.45));
     if (status >= kBackward)
         return status == kCulprit ? CellLook{m_theme.failure.rgb()}
@@ -152,7 +159,8 @@ CellLook MeshLooks::lookOfStatus(int status) const {
 }
 
 QString MeshLooks::nameOfStatus(int status) const {
-    static constexpr const char* names[] = {"backward", "optimizer", "copying", "on the host", "culprit"};
+    static constexpr const char* names[] = {"backward",    "optimizer",   "copying",
+                                            "on the host", "starting up", "culprit"};
     if (status >= kBackward)
         return names[status - kBackward];
     const auto state = static_cast<ActivityState>(status);
@@ -271,9 +279,9 @@ std::vector<LegendItem> MeshLooks::legend() const {
     std::vector<LegendItem> items;
     // What went wrong comes first, in case the legend is cut short.
     using enum ActivityState;
-    for (const int status :
-         {int{kCulprit}, int(Failed), int(NoData), int(Stuck), int(Undecided), int(Computing), int{kBackward},
-          int{kOptimizing}, int{kCopying}, int{kOnHost}, int(Communicating), int(Waiting), int(Idle), int(Finished)}) {
+    for (const int status : {int{kCulprit}, int(Failed), int(NoData), int(Stuck), int(Undecided), int(Computing),
+                             int{kBackward}, int{kOptimizing}, int{kCopying}, int{kOnHost}, int{kStartingUp},
+                             int(Communicating), int(Waiting), int(Idle), int(Finished)}) {
         if (counts[status] == 0)
             continue;
         LegendItem item{qt(formatCount(counts[status])) + " " + nameOfStatus(status), QColor(m_looks[status].fill)};

@@ -43,7 +43,7 @@ public:
 
 private:
     /// What the state mode tells apart: an ActivityState, or one of these.
-    enum Status : std::uint8_t { kBackward = 9, kOptimizing, kCopying, kOnHost, kCulprit, kStatuses };
+    enum Status : std::uint8_t { kBackward = 9, kOptimizing, kCopying, kOnHost, kStartingUp, kCulprit, kStatuses };
     struct Shards {
         Layout layout;
         /// Empty if it is not known.

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "ui/scene/mesh_grids.h"
 #include "ui/scene/timeline_scene.h"
 
 #include <QPainter>
@@ -139,12 +140,14 @@ private:
 
     void paintText(const QRectF& rect, std::span<const ProcessId> members, const CellLook& look) {
         const Process& process = m_summary.recording().processes[members.front()];
-        const QString number = members.size() > 1  ? "×" + qt(formatCount(std::ssize(members)))
-                               : process.rank >= 0 ? QString::number(process.rank)
-                                                   : qt(process.name);
+        // Beside servers, "trainer 0" says more than a bare rank does.
+        const bool named = process.rank < 0 || (mesh_grids::hasServers(m_summary.recording()) && rect.width() >= 44);
+        const QString number = members.size() > 1 ? "×" + qt(formatCount(std::ssize(members)))
+                               : named            ? qt(process.name)
+                                                  : QString::number(process.rank);
         QColor color = Theme::textOn(QColor(look.fill));
         const int lines = rect.width() < 40 ? 1 : std::min(static_cast<int>(rect.height() - 1) / 13, 3);
-        if (lines < 2 && rect.width() >= 60 && rect.height() >= 13) {
+        if (lines < 2 && rect.width() >= (named ? 110 : 60) && rect.height() >= 13) {
             const QRectF line = rect.adjusted(5, 0, -3, 0);
             const qreal used = drawLabel(m_painter, line, number, Theme::font(10, QFont::DemiBold), color);
             drawLabel(m_painter, line.adjusted(used + 5, 0, 0, 0), m_looks.linesOf(members).front(), Theme::font(10),
@@ -155,7 +158,7 @@ private:
             if (rect.height() >= 11)
                 drawLabel(m_painter, rect, number,
                           Theme::font(rect.height() >= 20 && rect.width() >= 30 ? 11 : 9, QFont::Medium), color,
-                          Qt::AlignCenter, process.rank >= 0 ? Qt::ElideNone : Qt::ElideMiddle);
+                          Qt::AlignCenter, named ? Qt::ElideMiddle : Qt::ElideNone);
             return;
         }
         const bool large = rect.height() >= 62 && rect.width() >= 110;
