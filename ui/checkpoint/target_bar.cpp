@@ -69,6 +69,8 @@ TargetBar::TargetBar(Document& document)
     m_columns->setToolTip("What a fused weight's columns are, which no checkpoint records. It holds for every layer.");
     m_columns->addItems({"Plain", "QKV", "FFN"});
     connect(m_columns, &QComboBox::activated, this, [this] { editColumns(true); });
+    m_first->setAccessibleName("Parts");
+    m_second->setAccessibleName("Ranks that fused it");
     for (QSpinBox* count : {m_first, m_second}) {
         count->setRange(1, 1 << 20);
         count->setFixedWidth(52);

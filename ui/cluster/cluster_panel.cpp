@@ -122,7 +122,7 @@ void ClusterPanel::arrange() {
     left->addWidget(m_view, 1);
     left->addLayout(bottom);
 
-    QScrollArea* editor = scrollingColumn();
+    QScrollArea* editor = scrollingColumn("Settings of the cluster");
     editor->setWidget(m_form);
     editor->setFixedWidth(fontMetrics().horizontalAdvance("Arithmetic efficiency 989.55 TFLOPS") + 96);
     auto* row = new QHBoxLayout(this);
@@ -210,7 +210,7 @@ void ClusterPanel::showCluster(const Cluster& cluster) {
 
 void ClusterPanel::showPicture() {
     const QSizeF room = m_view->size();
-    const int ranks = hasJob() ? static_cast<int>(document().workspace()->job->ranks.size()) : 0;
+    const int ranks = hasJob() ? ranksOnDevices(*document().workspace()) : 0;
     if (m_tabs->currentIndex() == kHostsTab)
         m_scene = std::make_shared<const ClusterScene>(m_cluster, ranks, room);
     else

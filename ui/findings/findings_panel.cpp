@@ -168,6 +168,13 @@ QWidget* detailsOf(const Finding& finding, const Theme& theme) {
     return details;
 }
 
+std::optional<std::size_t> moveOf(const Finding& finding) {
+    for (const Detail& detail : finding.details)
+        if (const auto* move = std::get_if<std::int64_t>(&detail.value); move != nullptr && detail.key == "move")
+            return static_cast<std::size_t>(*move);
+    return std::nullopt;
+}
+
 /// What a run without findings was checked for.
 std::string checksOf(const Workspace& workspace) {
     if (!workspace.run)
@@ -181,7 +188,7 @@ std::string checksOf(const Workspace& workspace) {
 class FindingsPanel : public Panel {
 public:
     explicit FindingsPanel(Document& document)
-        : Panel(document), m_scroll(scrollingColumn()),
+        : Panel(document), m_scroll(scrollingColumn("List of findings")),
           m_next(addNamedAction(this, "Next Finding", "forward", Qt::Key_F8)) {
         auto* whole = new QVBoxLayout(this);
         whole->setContentsMargins({});
@@ -219,9 +226,8 @@ private:
         const Finding& finding = workspace.findings[index];
         Located target = locate(workspace, finding.place);
         target.selection.finding = index;
-        for (const Detail& detail : finding.details)
-            if (const auto* move = std::get_if<std::int64_t>(&detail.value); move != nullptr && detail.key == "move")
-                target.selection.move = static_cast<std::size_t>(*move);
+        target.selection.element = finding.place.element;
+        target.selection.move = moveOf(finding);
         m_last = index;
         document().jumpTo(target);
     }
@@ -241,10 +247,26 @@ private:
         }
     }
 
+    /// A button to the panel that draws what the finding is about.
+    void addWayOnward(std::size_t index, QLayout& details) {
+        const Finding& finding = document().workspace()->findings[index];
+        const bool isMove = moveOf(finding).has_value();
+        if (!isMove && !finding.place.element)
+            return;
+        auto* button = new QPushButton(isMove ? "Show the Move" : "Show the Element's History");
+        connect(button, &QPushButton::clicked, this, [this, index, isMove] {
+            activate(index);
+            Q_EMIT document().panelWanted(isMove ? "reshard" : "history");
+        });
+        details.addWidget(button);
+        details.setAlignment(button, Qt::AlignLeft);
+    }
+
     void openOnly(std::size_t index) {
         Item& item = m_items[index];
         if (item.details == nullptr) {
             item.details = detailsOf(document().workspace()->findings[index], document().theme());
+            addWayOnward(index, *item.details->layout());
             m_column->insertWidget(m_column->indexOf(item.headline) + 1, item.details);
         }
         for (const Item& other : m_items)

@@ -43,7 +43,7 @@ public:
         column->addWidget(plainLabel("Ordering", Tone::Heading));
         column->addLayout(makeOrderingForm());
         column->addStretch();
-        QScrollArea* scroll = scrollingColumn();
+        QScrollArea* scroll = scrollingColumn("Faults and ordering");
         scroll->setWidget(m_page);
         (new QVBoxLayout(this))->addWidget(scroll);
         layout()->setContentsMargins({});

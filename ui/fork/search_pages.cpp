@@ -30,7 +30,7 @@ SearchPage::SearchPage(Document& document, const QString& verb)
     column->addLayout(m_row);
     column->addWidget(m_text);
     column->addStretch();
-    QScrollArea* scroll = scrollingColumn();
+    QScrollArea* scroll = scrollingColumn(verb);
     scroll->setWidget(page);
     (new QVBoxLayout(this))->addWidget(scroll);
     layout()->setContentsMargins({});

@@ -107,8 +107,10 @@ private:
         if (site.program >= 0 && m_recording->programs[site.program]->has(site.op))
             op = SelectedOp{m_recording->programs[site.program], site.op};
         m_out.title = op ? op->op().shortType() : site.name;
-        m_out.subtitle = processName(lane.process) + " · " + (op ? std::string(nameOf(op->op().role)) : lane.name) +
-                         " · " +
+        const Phase* step = phaseAt(m_recording->processes[lane.process].steps, span.end);
+        const bool inStartup = step != nullptr && step->kind == Phase::Kind::Startup;
+        const std::string role = !op ? lane.name : inStartup ? "startup" : std::string(nameOf(op->op().role));
+        m_out.subtitle = processName(lane.process) + " · " + role + " · " +
                          (span.open ? "never ends" : fmt::format("{}, {}", formatTime(span.end - span.start), clock()));
         if (op)
             addOperands(*op, span);

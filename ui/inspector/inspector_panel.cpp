@@ -24,8 +24,9 @@ namespace {
 class InspectorPanel : public Panel {
 public:
     explicit InspectorPanel(Document& document)
-        : Panel(document), m_scroll(scrollingColumn()), m_head(new TextBlock), m_values(new ValuesView(document)),
-          m_facts(new TextBlock), m_follow(addNamedAction(this, "Follow the Cursor", "follow")) {
+        : Panel(document), m_scroll(scrollingColumn("Description")), m_head(new TextBlock),
+          m_values(new ValuesView(document)), m_facts(new TextBlock),
+          m_follow(addNamedAction(this, "Follow the Cursor", "follow")) {
         m_head->setAccessibleName("Subject");
         m_facts->setAccessibleName("Facts");
         m_follow->setCheckable(true);

@@ -87,6 +87,16 @@ Plot productRatePlot(const Cluster& cluster) {
 
 } // namespace
 
+int ranksOnDevices(const Workspace& workspace) {
+    const int ranks = workspace.job ? static_cast<int>(workspace.job->ranks.size()) : 0;
+    if (ranks == 0 || !workspace.ps || !workspace.recording)
+        return ranks;
+    const auto isElsewhere = [&](const Process& process) {
+        return process.rank >= 0 && process.host != workspace.job->cluster.hostOf(process.rank);
+    };
+    return std::ranges::any_of(workspace.recording->processes, isElsewhere) ? 0 : ranks;
+}
+
 ClusterScene::ClusterScene(Cluster cluster, int ranks, QSizeF room)
     : m_cluster(std::move(cluster)), m_ranks(ranks), m_size(room.expandedTo({700, 540})),
       m_trust(qt("Times are " + predictionOf(m_cluster).summary() + ".")) {
@@ -235,7 +245,7 @@ Result<std::unique_ptr<Scene>> makeClusterScene(const ViewState& state, const Sc
     const Cluster* cluster = clusterShownBy(*state.workspace);
     if (cluster == nullptr)
         return fail("nothing here is simulated or calibrated, so there is no cluster to draw");
-    const int ranks = state.workspace->job ? static_cast<int>(state.workspace->job->ranks.size()) : 0;
+    const int ranks = ranksOnDevices(*state.workspace);
     return std::make_unique<ClusterScene>(*cluster, ranks, QSizeF(options.width > 0 ? options.width : 960, 640));
 }
 

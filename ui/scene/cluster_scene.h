@@ -5,6 +5,10 @@
 
 namespace shardscope {
 
+/// How many of the cluster's devices the job fills, in order. 0 where each process has a host to itself, as a parameter
+/// server's trainers do on CPUs.
+int ranksOnDevices(const Workspace& workspace);
+
 /// The first and the last host of a job with their devices, links and NICs, above what calls and matrix products
 /// reach on them.
 class ClusterScene : public Scene {

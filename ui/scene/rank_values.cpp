@@ -10,6 +10,8 @@ namespace shardscope {
 namespace {
 
 constexpr std::size_t kMostRanks = 32;
+/// Without numbers a rank's box says little, and many would push the facts below them off the screen.
+constexpr std::size_t kMostRanksOfShapes = 4;
 
 const Variable* variableOn(const Recording& recording, ProcessId process, const std::string& name) {
     const std::int32_t index = process < 0 ? -1 : recording.processes[process].program;
@@ -175,9 +177,11 @@ RankValues gatherValues(const ViewState& state, const std::string& variable, Pro
         holders.push_back(focus);
     values.holders = std::ssize(holders);
     const auto place = static_cast<std::size_t>(std::ranges::find(holders, focus) - holders.begin());
-    const std::size_t first = place < holders.size() ? place / kMostRanks * kMostRanks : 0;
+    const bool onlyShapes = state.workspace->job && state.workspace->job->fidelity == Fidelity::Shapes;
+    const std::size_t shown = onlyShapes ? kMostRanksOfShapes : kMostRanks;
+    const std::size_t first = place < holders.size() ? place / shown * shown : 0;
 
-    for (std::size_t i = first; i < std::min(holders.size(), first + kMostRanks); ++i) {
+    for (std::size_t i = first; i < std::min(holders.size(), first + shown); ++i) {
         const ProcessId process = holders[i];
         RankValue one{.process = process,
                       .name = recording->processes[process].name,

@@ -175,15 +175,27 @@ private:
             paintSpan(row, span);
         if (layered && !gathered.thin.isNull())
             m_painter.drawImage(rect.topLeft(), gathered.thin);
-        for (const Span& span : gathered.wide)
-            if (const QRect box = m_frame.rectOf(row, span.start, span.end);
-                !layered && static_cast<float>(span.end - span.start) > gathered.outlier &&
-                box.width() < kNarrowestLabelledSpan)
-                drawBox(m_painter, box, Qt::NoBrush, m_theme.text, 0, 1.5);
+        if (!layered)
+            outlineOutliers(gathered);
         for (const Tag& tag : m_tags) {
             drawBox(m_painter, tag.rect, tag.fill, {}, 2);
             drawLabel(m_painter, tag.rect, tag.text, m_tagFont, Theme::textOn(tag.fill), Qt::AlignCenter);
         }
+    }
+
+    /// Where many spans tower over the crowd, as a pull does in every step, only those far above the rest are news.
+    void outlineOutliers(const Gathered& gathered) {
+        constexpr std::size_t kMostAlikeOutliers = 3;
+        std::vector<float> lengths;
+        for (const Span& span : gathered.wide)
+            if (const auto length = static_cast<float>(span.end - span.start); length > gathered.outlier)
+                lengths.push_back(length);
+        std::ranges::sort(lengths);
+        const float least = lengths.size() > kMostAlikeOutliers ? 4 * lengths[lengths.size() / 2] : gathered.outlier;
+        for (const Span& span : gathered.wide)
+            if (const QRect box = m_frame.rectOf(*gathered.row, span.start, span.end);
+                static_cast<float>(span.end - span.start) > least && box.width() < kNarrowestLabelledSpan)
+                drawBox(m_painter, box, Qt::NoBrush, m_theme.text, 0, 1.5);
     }
 
     void paintParts(const TimelineRow& row) {

@@ -85,6 +85,20 @@ private:
     QToolBar* m_tools;
 };
 
+/// [ and ] go to the previous and the next of whatever a panel steps through. Several panels have them.
+bool isStepper(const QAction* action) {
+    return action->shortcut() == QKeySequence(Qt::Key_BracketLeft) ||
+           action->shortcut() == QKeySequence(Qt::Key_BracketRight);
+}
+
+/// The main panel's [ and ] also work from the panels that accompany it.
+void lendSteppers(const QWidget& main, const QList<QDockWidget*>& docks) {
+    for (QAction* action : main.actions())
+        if (isStepper(action))
+            for (QDockWidget* dock : docks)
+                dock->addAction(action);
+}
+
 constexpr auto kDockFeatures = QDockWidget::DockWidgetClosable | QDockWidget::DockWidgetMovable;
 
 } // namespace
@@ -107,6 +121,9 @@ void PanelArea::add(const QString& id, const QString& title, Panel* panel) {
     dock->setObjectName(id + "Dock");
     panel->setObjectName(id);
     panel->setAccessibleName(title);
+    for (QAction* action : panel->actions())
+        if (isStepper(action))
+            action->setShortcutContext(Qt::WidgetWithChildrenShortcut);
     dock->setTitleBarWidget(new PanelHeader(title, *panel, *dock));
     dock->setWidget(panel);
     dock->setFeatures(kDockFeatures);
@@ -132,6 +149,8 @@ void PanelArea::placeByDefault() {
     const Perspective& wanted = *m_perspective;
     for (const Entry& entry : m_entries) {
         entry.dock->hide();
+        for (QAction* lent : entry.dock->actions())
+            entry.dock->removeAction(lent);
         removeDockWidget(entry.dock);
         centralWidget()->layout()->removeWidget(entry.dock);
     }
@@ -145,6 +164,8 @@ void PanelArea::placeByDefault() {
             entry.dock->hide();
         }
     }
+    if (const Entry* main = find(wanted.main))
+        lendSteppers(*main->panel, docksOf(wanted.left + wanted.right + wanted.bottom));
     const auto fill = [this](Qt::DockWidgetArea area, const QStringList& ids, int across, int firstShare) {
         const QList<QDockWidget*> docks = docksOf(ids);
         const bool isColumn = area != Qt::BottomDockWidgetArea;

@@ -1,7 +1,7 @@
 #include "ui/shell/perspectives.h"
 
 #include "cluster/prediction.h"
-
+#include "debug/stops.h"
 #include "workspace/model_report.h"
 
 namespace shardscope {
@@ -26,6 +26,18 @@ Fit when(bool suits, Fit fit = Fit::Offered) {
 }
 
 } // namespace
+
+std::optional<Located> wrongValueOf(const Workspace& workspace) {
+    if (!workspace.recording || !workspace.recording->values)
+        return std::nullopt;
+    if (workspace.divergence)
+        return locateDivergence(workspace);
+    if (workspace.findings.empty() || !workspace.findings.front().place.element)
+        return std::nullopt;
+    Located located = locate(workspace, workspace.findings.front().place);
+    located.selection.element = workspace.findings.front().place.element;
+    return located;
+}
 
 std::span<const Perspective> perspectives() {
     static const Perspective all[] = {
@@ -84,6 +96,15 @@ std::span<const Perspective> perspectives() {
          .right = {"inspector", "findings"},
          .bottom = {"trace"},
          .fit = [](const Workspace& open) { return when(isMeasured(open), Fit::Best); }},
+        {.id = "debug",
+         .title = "Debug",
+         .main = "history",
+         .left = {"breakpoints", "watches"},
+         .right = {"inspector", "findings"},
+         .fit =
+             [](const Workspace& open) {
+                 return when(open.recording && open.recording->values, wrongValueOf(open) ? Fit::Best : Fit::Offered);
+             }},
         {.id = "passes",
          .title = "Passes",
          .main = "passes",
@@ -121,15 +142,6 @@ std::span<const Perspective> perspectives() {
                  return open.prediction && open.prediction->report ? Fit::Best : when(open.recording != nullptr);
              },
          .standsAlone = true},
-        {.id = "debug",
-         .title = "Debug",
-         .main = "history",
-         .left = {"breakpoints", "watches"},
-         .right = {"inspector", "findings"},
-         .fit =
-             [](const Workspace& open) {
-                 return when(open.recording && open.recording->values, open.divergence ? Fit::Best : Fit::Offered);
-             }},
         {.id = "scenario",
          .title = "Scenario",
          .main = "scenario",

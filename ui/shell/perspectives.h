@@ -25,4 +25,7 @@ struct Perspective {
 /// In the order of their tabs.
 std::span<const Perspective> perspectives();
 
+/// The element that the job is about, if any: the first wrong value, or the one that its first finding names.
+std::optional<Located> wrongValueOf(const Workspace& workspace);
+
 } // namespace shardscope

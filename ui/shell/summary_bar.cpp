@@ -143,6 +143,23 @@ void SummaryBar::addFigure(const QString& caption, const std::string& value, con
     m_figures->addWidget(figure);
 }
 
+void SummaryBar::resizeEvent(QResizeEvent* event) {
+    QFrame::resizeEvent(event);
+    fitFigures();
+}
+
+void SummaryBar::fitFigures() {
+    constexpr int kMarginsAndGaps = 38;
+    int room = width() - kMarginsAndGaps;
+    for (const QWidget* fixed : std::initializer_list<QWidget*>{m_outcome, m_assumed, m_fidelity, m_correctedBox})
+        room -= fixed->isHidden() ? 0 : fixed->sizeHint().width() + layout()->spacing();
+    for (int i = 0; i < m_figures->count(); ++i) {
+        QWidget* figure = m_figures->itemAt(i)->widget();
+        room -= figure->sizeHint().width() + (i > 0 ? m_figures->spacing() : 0);
+        figure->setVisible(i == 0 || room >= 0);
+    }
+}
+
 void SummaryBar::refresh() {
     const Workspace* workspace = m_document.workspace();
     const bool editable = workspace != nullptr && workspace->scenario && workspace->job;
@@ -190,8 +207,16 @@ void SummaryBar::refresh() {
     if (const Recording* recording = workspace->recording.get()) {
         const auto ranks =
             std::ranges::count_if(recording->processes, [](const Process& one) { return one.rank >= 0; });
-        addFigure(ranks > 0 ? "Ranks" : "Processes", formatCount(ranks > 0 ? ranks : std::ssize(recording->processes)),
-                  formatCount(std::ssize(recording->processes), "process", "processes") + " in all.");
+        const auto servers = std::ranges::count_if(recording->processes,
+                                                   [](const Process& one) { return one.name.starts_with("server "); });
+        const std::string inAll = formatCount(std::ssize(recording->processes), "process", "processes") + " in all.";
+        if (workspace->ps) {
+            addFigure(workspace->heter ? "Workers" : "Trainers", formatCount(ranks), inAll);
+            addFigure("Servers", formatCount(servers), inAll);
+        } else {
+            addFigure(ranks > 0 ? "Ranks" : "Processes",
+                      formatCount(ranks > 0 ? ranks : std::ssize(recording->processes)), inAll);
+        }
         if (!workspace->run)
             addFigure("Length", formatTime(recording->end), formatCount(recording->end) + " ns");
         if (workspace->matchesOneDevice)
@@ -206,6 +231,7 @@ void SummaryBar::refresh() {
     }
     if (!workspace->release.empty())
         addFigure("Paddle", workspace->release, "The release whose behaviour is modelled.");
+    fitFigures();
 }
 
 } // namespace shardscope

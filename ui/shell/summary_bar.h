@@ -26,7 +26,12 @@ public:
 signals:
     void findingsWanted();
 
+protected:
+    void resizeEvent(QResizeEvent* event) override;
+
 private:
+    /// Hides the last figures where there is no room, since a number without its caption says nothing.
+    void fitFigures();
     void refresh();
     void refreshOutcome();
     void addFigure(const QString& caption, const std::string& value, const std::string& tooltip);

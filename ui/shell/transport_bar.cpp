@@ -135,6 +135,7 @@ TransportBar::TransportBar(Document& document, QMenu& menu, QWidget* parent)
     row->setSpacing(2);
     QToolButton* playButton = buttonFor(m_play);
     playButton->setObjectName("play");
+    m_play->setIconVisibleInMenu(false); // it has the colour of text on the button
     for (QToolButton* button : {buttonFor(restart), buttonFor(backwards), buttonFor(playBack), playButton,
                                 buttonFor(forwards), buttonFor(toEnd)})
         row->addWidget(button);

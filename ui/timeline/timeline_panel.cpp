@@ -27,6 +27,7 @@ public:
     explicit AreaTotals(TimelineView& view) : m_heading(plainLabel()), m_table(new QTreeWidget) {
 
         m_table->setObjectName("areaTotals");
+        m_table->setAccessibleName("Totals of the marked area");
         m_table->setHeaderLabels({"Name", "Count", "Time", "Mean"});
         m_table->setRootIsDecorated(false);
         m_table->setUniformRowHeights(true);

@@ -35,6 +35,8 @@ public:
           m_view(new FiguresView(*m_model, document)), m_summary(new ElidedLabel(document)) {
         m_tabs->setAccessibleName("Tables of the trace");
         m_tabs->setExpanding(false);
+        // With those of a comparison, there are thirteen to fit on a laptop's screen.
+        m_tabs->setStyleSheet("QTabBar::tab { padding: 6px 7px; }");
         for (const char* title : kTabs)
             m_tabs->addTab(title);
         connect(m_tabs, &QTabBar::currentChanged, this, &TracePanel::fill);

@@ -20,6 +20,8 @@ TextBlock::TextBlock(QWidget* parent) : QTextBrowser(parent) {
     viewport()->setAutoFillBackground(false);
     document()->setDocumentMargin(0);
     setFixedHeight(0);
+    // Qt scrolls to the text cursor when it first shows the block, which may not have its height yet.
+    connect(verticalScrollBar(), &QScrollBar::valueChanged, this, [this] { verticalScrollBar()->setValue(0); });
 }
 
 void TextBlock::setContent(const QString& html) {
@@ -59,8 +61,9 @@ QString TextBlock::styled(std::string_view text, const QColor& color, const QStr
     return "<span style='color:" + color.name() + ";" + style + "'>" + escaped(text) + "</span>";
 }
 
-QScrollArea* scrollingColumn() {
+QScrollArea* scrollingColumn(const QString& accessibleName) {
     auto* area = new QScrollArea;
+    area->setAccessibleName(accessibleName);
     area->setWidgetResizable(true);
     area->setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);
     area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);

@@ -32,6 +32,6 @@ private:
 };
 
 /// Scrolls a column of wrapped text. Its bar keeps its room, since one that came and went would wrap the text anew.
-QScrollArea* scrollingColumn();
+QScrollArea* scrollingColumn(const QString& accessibleName);
 
 } // namespace shardscope
