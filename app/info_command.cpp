@@ -9,6 +9,7 @@
 #include "io/npz.h"
 #include "io/program_reader.h"
 #include "io/recognise.h"
+#include "io/timing/timings.h"
 #include "ops/evaluate.h"
 
 #include <algorithm>
@@ -206,6 +207,21 @@ Result<void> describeFolder(const fs::path& folder, Report& report) {
     return {};
 }
 
+Result<Report> describeTimings(const std::string& file) {
+    const Timings timings = SS_TRY(readTimings(file));
+    const std::size_t count = timings.calls.size() + timings.steps.size() + timings.ops.size();
+    Report report;
+    report.json["kind"] = "timings";
+    report.json["format"] = timings.format;
+    report.json["timings"] = count;
+    report.json["skipped"] = timings.skipped.size();
+    report.text = fmt::format("{}: measured times\n", file);
+    addLine(report, "format", timings.format);
+    addLine(report, "timings", std::to_string(count));
+    addLine(report, "left out", timings.skipped.empty() ? "" : std::to_string(timings.skipped.size()));
+    return report;
+}
+
 class InfoCommand : public Command {
 public:
     std::string name() const override { return "info"; }
@@ -221,6 +237,8 @@ public:
         const bool folder = fs::is_directory(m_path, ignored);
         const bool sharded = !fs::is_regular_file(m_path, ignored) && checkpoint::shardedCheckpointAt(m_path);
         const FileKind kind = sharded ? FileKind::Checkpoint : folder ? FileKind::Unknown : SS_TRY(recognise(m_path));
+        if (kind == FileKind::Unknown && isTimingFile(m_path))
+            return describeTimings(m_path);
         Report report;
         report.json["kind"] = folder && !sharded ? "folder" : nameOf(kind);
         report.text = fmt::format("{}: {}\n", m_path, folder && !sharded ? "folder" : nameOf(kind));

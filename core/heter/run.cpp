@@ -27,6 +27,13 @@ Result<void> checkSetup(const Setup& setup, const Planned& planned) {
     if (settings.coordinator && planned.plan->mode != ps::Mode::Async)
         return fail(settings.coordinator->where, "a coordinator needs async mode, since a barrier would wait for the "
                                                  "clients that sit a round out");
+    constexpr std::int64_t kMostThreadsInAll = 1 << 16;
+    std::int64_t threads = std::int64_t{config.trainers} * settings.threads;
+    for (const int workers : config.heterWorkers)
+        threads += std::int64_t{workers} * settings.threads;
+    if (threads > kMostThreadsInAll)
+        return fail(config.where, "the stages have {} in all, past the limit of {}", formatCount(threads, "thread"),
+                    formatCount(kMostThreadsInAll));
     const double batches = 1.0 * config.trainers * settings.threads * config.microBatches * setup.job.steps;
     if (batches * static_cast<double>(planned.source->opCount()) > kMostSimulatedOps)
         return fail(config.where, "{:.3g} micro-batches of {} are too many to simulate; use fewer 'steps'", batches,

@@ -4,7 +4,7 @@
 #include "cluster/parameters.h"
 #include "io/files.h"
 #include "io/paddle_cluster_json.h"
-#include "io/yaml_field.h"
+#include "io/settings_file.h"
 
 #include <algorithm>
 #include <cmath>
@@ -99,7 +99,7 @@ Result<Calibration> readCalibration(const YamlField& field) {
 }
 
 Result<Cluster> parseOwnCluster(const std::string& text, const std::string& name, const std::string& otherwiseNamed) {
-    const YamlField root = SS_TRY(parseYaml(text, name));
+    const YamlField root = SS_TRY(parseSettings(text, name));
     if (root.kind != YamlField::Kind::Mapping)
         return fail(Location{name}, "a cluster file needs keys, such as 'preset: a100', and this one has none");
     return readClusterKeys(root, otherwiseNamed);
@@ -119,7 +119,7 @@ Result<AnyCluster> load(const std::string& presetOrPath) {
     if (presetOrPath.find_first_of("./") == std::string::npos && !std::filesystem::exists(presetOrPath, ignored))
         return fail("'{}' is neither a file nor a cluster preset; the presets are {}", presetOrPath,
                     listInWords(clusterPresetNames()));
-    const std::string text = decodeText(SS_TRY(readFile(presetOrPath)));
+    const std::string text = decodeText(SS_TRY(readSettingsFile(presetOrPath)));
     if (trimmed(text).starts_with('{') && text.find("\"machines\"") != std::string::npos) {
         PaddleClusterFile file = SS_TRY(parsePaddleCluster(text, presetOrPath));
         return AnyCluster{std::move(file.ours), std::move(file.paddles)};

@@ -7,12 +7,10 @@ namespace {
 
 void appendRow(std::string& csv, const std::vector<std::string>& cells) {
     for (const std::string& cell : cells) {
-        const bool isFormula = cell.find_first_of("=+-@\t\r") == 0 && !parseReal(cell);
         const bool quoted = cell.find_first_of(",\"\r\n") != std::string::npos;
         csv += &cell == &cells.front() ? "" : ",";
         csv += quoted ? "\"" : "";
-        csv += isFormula ? "'" : "";
-        for (const char letter : cell)
+        for (const char letter : withoutFormula(cell))
             csv.append(letter == '"' ? 2 : 1, letter);
         csv += quoted ? "\"" : "";
     }
@@ -20,6 +18,10 @@ void appendRow(std::string& csv, const std::vector<std::string>& cells) {
 }
 
 } // namespace
+
+std::string withoutFormula(std::string cell) {
+    return cell.find_first_of("=+-@\t\r") == 0 && !parseReal(cell) ? "'" + cell : std::move(cell);
+}
 
 std::string encodeCsv(const TextTable& table) {
     std::string csv;

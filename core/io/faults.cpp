@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "io/yaml_field.h"
+#include "io/settings_file.h"
 
 #include <algorithm>
 #include <charconv>
@@ -165,7 +165,8 @@ Result<Ordering> readOrdering(const YamlField& field) {
 
 Result<YamlField> parseFlowMapping(std::string_view text, const std::string& name, std::string key) {
     const std::string_view bare = trimmed(text);
-    YamlField field = SS_TRY(parseYaml(bare.starts_with('{') ? std::string(bare) : fmt::format("{{{}}}", bare), name));
+    YamlField field =
+        SS_TRY(parseSettings(bare.starts_with('{') ? std::string(bare) : fmt::format("{{{}}}", bare), name));
     field.key = std::move(key);
     return field;
 }

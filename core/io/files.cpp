@@ -1,7 +1,9 @@
 #include "io/files.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "io/file_content.h"
+#include "io/limits.h"
 
 #include <iconv.h>
 #include <unistd.h>
@@ -37,6 +39,9 @@ Result<std::string> readStart(const fs::path& file, std::size_t limit) {
     if (!in)
         return fail(where, "the file cannot be read: {}", lastSystemError());
     const std::uintmax_t size = fs::file_size(file, error);
+    if (!error && std::min<std::uintmax_t>(size, limit) > limits::kLargestWholeFile)
+        return fail(where, "the file has {}, past the limit of {} for one that is read whole",
+                    formatBytes(static_cast<Bytes>(size)), formatBytes(limits::kLargestWholeFile));
     std::string bytes(error ? 0 : std::min<std::uintmax_t>(size, limit), '\0');
     bytes.resize(std::fread(bytes.data(), 1, bytes.size(), in.get()));
     if (std::ferror(in.get()) != 0)

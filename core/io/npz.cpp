@@ -1,7 +1,9 @@
 #include "io/npz.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "io/file_content.h"
+#include "io/limits.h"
 #include "io/program_formats.h"
 
 #include <fmt/format.h>
@@ -136,19 +138,37 @@ Result<Tensor> decodeArray(std::string_view bytes) {
                                          : decodeElements(layout, data, toInteger);
 }
 
-/// Grows with what is really there, whatever size the entry claims.
+zip_uint64_t statedSize(zip_t* archive, zip_uint64_t index) {
+    zip_stat_t stat{};
+    return zip_stat_index(archive, index, 0, &stat) == 0 ? stat.size : 0;
+}
+
+Result<void> checkStatedSizes(zip_t* archive, const Location& where) {
+    double total = 0;
+    for (zip_int64_t index = 0; index < zip_get_num_entries(archive, 0); ++index)
+        total += static_cast<double>(statedSize(archive, index));
+    if (total > limits::kLargestNpz)
+        return fail(where, "its arrays would unpack to more than the limit of {}", formatBytes(limits::kLargestNpz));
+    return {};
+}
+
+/// Grows with what is really there, up to the size that the entry states.
 Result<std::string> readEntry(zip_t* archive, zip_uint64_t index) {
     const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> entry(zip_fopen_index(archive, index, 0), &zip_fclose);
     if (!entry)
         return fail("cannot be unpacked: {}", zip_strerror(archive));
     std::string bytes, chunk(1 << 16, '\0');
-    for (;;) {
+    for (const zip_uint64_t stated = statedSize(archive, index);;) {
         const zip_int64_t count = zip_fread(entry.get(), chunk.data(), chunk.size());
         if (count < 0)
             return fail("is damaged: {}", zip_file_strerror(entry.get()));
         if (count == 0)
             return bytes;
         bytes.append(chunk, 0, count);
+        if (bytes.size() > stated)
+            return fail("is damaged: it unpacks to more than its stated {} bytes", stated);
+        if (bytes.size() >= kMagic.size() && !bytes.starts_with(kMagic))
+            return fail("is not in NumPy's format");
     }
 }
 
@@ -199,6 +219,7 @@ Result<NamedTensors> readNpz(const std::filesystem::path& file) {
     const Archive archive(zip_open(file.c_str(), ZIP_RDONLY, nullptr), &zip_discard);
     if (!archive)
         return fail(where, "the archive is cut short or damaged: its table of contents cannot be read");
+    SS_TRY(checkStatedSizes(archive.get(), where));
 
     NamedTensors tensors;
     for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {

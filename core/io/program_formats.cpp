@@ -53,11 +53,19 @@ bool isUsers(const Frame& frame, std::string_view paddleRoot) {
     return !inPaddle && !plumbing;
 }
 
+bool hasTooManyElements(Shape shape) {
+    std::erase_if(shape, [](std::int64_t length) { return length <= 0; });
+    return elementCount(shape) < 0;
+}
+
 Result<void> checkVariable(const Variable& variable, const Location& where) {
     constexpr int kMostLodLevels = 16;
     if (variable.shape && variable.shape->size() > kMostAxes)
         return fail(where, "'{}' has {} axes, and at most {} are possible", variable.name, variable.shape->size(),
                     kMostAxes);
+    if (variable.shape && hasTooManyElements(*variable.shape))
+        return fail(where, "'{}' has the shape {}, past the limit of 2^58 elements", variable.name,
+                    formatShape(*variable.shape));
     if (variable.lodLevel < 0 || variable.lodLevel > kMostLodLevels)
         return fail(where, "'{}' has the impossible LoD level {}", variable.name, variable.lodLevel);
     if (!variable.layout || !variable.shape)

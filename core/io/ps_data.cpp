@@ -75,7 +75,10 @@ Result<bool> SampleReader::next() {
             m_beforeHeader = m_layout.hasHeader;
             continue;
         }
-        if (trimmed(*line).empty() || std::exchange(m_beforeHeader, false))
+        // A spreadsheet saves an empty row as its separators.
+        const bool emptyRow =
+            m_layout.format == DataFormat::Columns && line->find_first_not_of(",; \t") == std::string_view::npos;
+        if (emptyRow || trimmed(*line).empty() || std::exchange(m_beforeHeader, false))
             continue;
         for (SlotValues& values : m_sample) {
             values.ids.clear();

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "io/file_content.h"
 #include "io/ps_data.h"
+#include "io/timing/timings.h"
 
 #include <algorithm>
 #include <map>
@@ -20,7 +21,7 @@ Result<std::vector<std::string>> firstDataLines(const fs::path& file) {
         if (!line)
             break;
         bytes += line->size() + 1;
-        if (!trimmed(*line).empty())
+        if (line->find_first_not_of(",; \t") != std::string_view::npos && !trimmed(*line).empty())
             lines.emplace_back(*line);
     }
     if (lines.empty())
@@ -204,9 +205,12 @@ bool looksLikeData(const fs::path& file) {
     if (!layout || std::ranges::count(layout->slotList, SlotRole::Ids, &DataSlot::role) == 0)
         return false;
     SampleReader reader({file}, *layout);
-    if (!reader.next().value_or(false))
-        return false;
-    return std::ranges::any_of(reader.sample(), [](const SlotValues& values) { return !values.ids.empty(); });
+    const auto nextHasIds = [&] {
+        return reader.next().value_or(false) &&
+               std::ranges::any_of(reader.sample(), [](const SlotValues& values) { return !values.ids.empty(); });
+    };
+    // A bad first line before good ones is data with a slip, whose error then names that line.
+    return (nextHasIds() || (nextHasIds() && nextHasIds() && nextHasIds())) && !isTimingFile(file);
 }
 
 Result<std::vector<fs::path>> listDataFiles(const fs::path& path) {

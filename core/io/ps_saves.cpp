@@ -133,8 +133,9 @@ Result<void> writeSavedFiles(const std::map<std::string, std::string>& files, co
     double done = 0;
     for (const auto& [name, bytes] : files) {
         const fs::path relative = fs::path(name).lexically_normal().relative_path();
-        if (relative.empty() || *relative.begin() == "..")
-            return fail(Location{folder.string()}, "the job saves '{}', which lies outside this folder", name);
+        // Files are named after variables, and such a name must not lead out of its own save either.
+        if (relative.empty() || std::ranges::count(fs::path(name), "..") > 0)
+            return fail(Location{folder.string()}, "the job saves '{}', which lies outside its folder", name);
         SS_TRY(save.write(relative, bytes));
         progress.setFraction(++done / static_cast<double>(files.size()));
         if (progress.stopRequested())

@@ -1,8 +1,9 @@
 #include "io/ps_scenario.h"
 
 #include "base/text.h"
-#include "io/files.h"
+#include "io/file_content.h"
 #include "io/ps_protos.h"
+#include "io/settings_file.h"
 
 #include <algorithm>
 
@@ -296,6 +297,8 @@ Result<void> readEnvironment(const Field& field, ps::Config& config) {
             config.servers = static_cast<int>(std::ranges::count(SS_TRY(variable.text()), ',')) + 1;
         else if (variable.key == "PADDLE_ALL_HETER_TRAINER_IP_PORT_LIST" && !config.isSplit())
             return fail(variable.keyPlace, "this is a heter job; give its stages' sizes as 'workers' under 'heter'");
+        if (config.servers > kMostProcesses)
+            return fail(variable.where, "this lists {} servers, past the limit of {}", config.servers, kMostProcesses);
     }
     return {};
 }
@@ -328,7 +331,7 @@ Result<void> checkSplit(const PsSection& section, bool allowed) {
 } // namespace
 
 Result<PsSection> parsePsSection(std::string_view text, const fs::path& file, bool allowSplit) {
-    const Field root = SS_TRY(parseYaml(text, file.string()));
+    const Field root = SS_TRY(parseSettings(text, file.string()));
     return readPsSection(*SS_TRY(root.require("ps")), file, allowSplit);
 }
 
@@ -351,7 +354,7 @@ Result<PsSection> readPsSection(const Field& section, const fs::path& file, bool
     if (const Field* strategy = section.find("strategy");
         strategy != nullptr && strategy->kind == Field::Kind::Scalar) {
         result.strategy = SS_TRY(readPath(*strategy, file));
-        const Field saved = SS_TRY(parseTextProto(SS_TRY(readFile(result.strategy)), result.strategy.string()));
+        const Field saved = SS_TRY(parseTextProto(SS_TRY(readContent(result.strategy)), result.strategy.string()));
         if (saved.children.empty())
             return fail(Location{result.strategy.string()}, "the file holds no strategy");
         SS_TRY(readStrategy(saved, true, config));

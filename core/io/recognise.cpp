@@ -42,7 +42,7 @@ std::vector<std::string> yamlKeysOf(std::string_view text) {
             continue;
         indent = start;
         const std::size_t colon = std::min(line.find(':'), line.find("："));
-        std::string key(trimmed(line.substr(0, colon)));
+        std::string key = lowerCase(trimmed(line.substr(0, colon)));
         std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
         if (colon != std::string_view::npos && !key.empty() && key.find_first_of("{[(=") == std::string::npos)
             keys.push_back(std::move(key));

@@ -6,6 +6,8 @@
 #include "io/model_scenario.h"
 #include "io/program_formats.h"
 #include "io/scenario_keys.h"
+#include "io/settings_file.h"
+#include "sim/job_size.h"
 
 #include <algorithm>
 #include <charconv>
@@ -259,6 +261,12 @@ Result<void> readFileSection(const Field& field, Scenario& scenario) {
 Result<void> readWithServers(const Field& field, Scenario& scenario) {
     if (!scenario.keys.contains("ps"))
         return fail(field.keyPlace, "'{}' goes with 'ps'; other jobs take 'feeds'", field.key);
+    // Servers are asked for real ids at any fidelity, so a batch is always drawn in full.
+    constexpr std::int64_t kMostIdsOfSlot = 1 << 24;
+    const Assumptions& assume = scenario.assume;
+    if (assume.batchSize.value_or(1) > kMostIdsOfSlot / assume.length.value_or(1))
+        return fail(scenario.keys.at("assume"), "with 'ps', 'batch_size' times 'length' may be at most {}",
+                    kMostIdsOfSlot);
     return keepSection(field, scenario);
 }
 
@@ -286,7 +294,7 @@ constexpr Key kKeys[] = {
     {"one_device", readOneDevice},
     {"parameters", [](const Field& f, Scenario& s) { return store(s.parameters, readPath(f, s)); }},
     {"feeds", [](const Field& f, Scenario& s) { return store(s.feeds, readPath(f, s)); }},
-    {"steps", [](const Field& f, Scenario& s) { return store(s.steps, f.count(1)); }},
+    {"steps", [](const Field& f, Scenario& s) { return store(s.steps, f.count(1, kMostStepsOfJob)); }},
     {"fetch", [](const Field& f, Scenario& s) { return store(s.fetch, f.texts()); }},
     {"seed", readSeed},
     {"cluster", readCluster},
@@ -302,7 +310,7 @@ constexpr Key kKeys[] = {
     {"pipeline", readPipeline},
     {"train", readTrain},
     {"data_parallel", [](const Field& f, Scenario& s) { return store(s.dataParallel, f.count(1, kLastRank + 1)); }},
-    {"accumulate", [](const Field& f, Scenario& s) { return store(s.accumulate, f.count(1)); }},
+    {"accumulate", [](const Field& f, Scenario& s) { return store(s.accumulate, f.count(1, kMostStepsOfJob)); }},
     {"zero", [](const Field& f, Scenario& s) { return store(s.zero, f.count(0, 3)); }},
     {"planner", readPlanner},
     {"supply", readFileSection},
@@ -358,7 +366,7 @@ std::vector<std::string> scenarioKeyNames() {
 
 Result<Scenario> parseScenario(std::string_view text, const fs::path& file) {
     SS_TRY(checkHasContent(text, file.string()));
-    const Field root = SS_TRY(parseYaml(text, file.string()));
+    const Field root = SS_TRY(parseSettings(text, file.string()));
     SS_TRY(root.allowKeys(scenarioKeyNames()));
 
     Scenario scenario{.file = file};
@@ -373,7 +381,7 @@ Result<Scenario> parseScenario(std::string_view text, const fs::path& file) {
 }
 
 Result<Scenario> readScenario(const fs::path& file) {
-    const std::string bytes = SS_TRY(readFile(file));
+    const std::string bytes = SS_TRY(readSettingsFile(file));
     return parseScenario(bytes, file);
 }
 

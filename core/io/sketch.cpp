@@ -110,6 +110,8 @@ public:
         }
         if (m_program.opCount() == 0)
             return fail(peek().where, "the sketch has no ops");
+        if (const Result<void> sound = formats::validate(m_program); !sound)
+            return fail(m_tokens.front().where, "{}", sound.error().message);
         return std::move(m_program);
     }
 

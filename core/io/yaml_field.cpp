@@ -1,10 +1,13 @@
 #include "io/yaml_field.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "io/files.h"
+#include "io/limits.h"
 #include "io/program_formats.h"
 
 #include <fmt/format.h>
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -16,10 +19,16 @@ namespace {
 
 using Kind = YamlField::Kind;
 
+Failure tooDeep(const Location& where) {
+    return fail(where, "lists and aliases are nested too deeply here: the limit is {} levels",
+                formats::kDeepestNesting);
+}
+
 class Converter {
 public:
     Converter(const std::string& text, const std::string& name)
-        : m_text(text), m_name(name), m_budget(1'000'000 + std::ssize(text)) {}
+        : m_text(text), m_name(name), m_valuesLeft(1'000'000 + std::ssize(text)),
+          m_lettersLeft((64 << 20) + 16 * std::ssize(text)) {}
 
     Location placeOf(const YAML::Mark& mark) const {
         return mark.is_null() ? Location{m_name} : Location{m_name, mark.line + 1, mark.column + 1};
@@ -29,8 +38,12 @@ public:
         YamlField field{
             .key = std::move(key), .keyPlace = keyPlace, .where = node.IsNull() ? keyPlace : placeOf(node.Mark())};
         // Aliases can make a small file endless.
-        if (depth > formats::kDeepestNesting || --m_budget < 0)
-            return fail(field.where, "lists and aliases are nested too deeply here");
+        if (depth > formats::kDeepestNesting)
+            return tooDeep(field.where);
+        m_lettersLeft -= std::ssize(field.key) + (node.IsScalar() ? std::ssize(node.Scalar()) : 0);
+        if (--m_valuesLeft < 0 || m_lettersLeft < 0)
+            return fail(field.where, "aliases or long keys repeat too much here: they may add a million values and "
+                                     "64 MiB of text");
         if (node.IsScalar()) {
             field.kind = Kind::Scalar;
             field.scalar = node.Scalar();
@@ -55,8 +68,11 @@ private:
             if (!entry.first.IsScalar())
                 return fail(place, "a key must be a name or a number");
             YamlField child = SS_TRY(convert(entry.second, entry.first.Scalar(), place, depth + 1));
-            if (child.key == "<<" && child.kind == Kind::Mapping) {
-                merged.insert(merged.end(), child.children.begin(), child.children.end());
+            if (child.key == "<<" && (child.kind == Kind::Mapping || child.kind == Kind::List)) {
+                for (YamlField& source : child.kind == Kind::List ? std::span(child.children) : std::span(&child, 1)) {
+                    SS_TRY(source.entries());
+                    std::ranges::move(source.children, std::back_inserter(merged));
+                }
                 continue;
             }
             if (const auto [earlier, added] = lines.emplace(child.key, place.line); !added)
@@ -81,23 +97,29 @@ private:
 
     const std::string& m_text;
     const std::string& m_name;
-    std::int64_t m_budget;
+    std::int64_t m_valuesLeft;
+    std::int64_t m_lettersLeft;
 };
 
 /// The slips that YAML's own messages explain badly.
-std::string hintFor(std::string_view text, int line) {
-    const std::vector<std::string_view> lines = split(text, '\n');
-    if (line < 1 || line > std::ssize(lines))
-        return "";
-    const std::string_view shown = lines[line - 1];
+std::string hintAbout(std::string_view shown, int line) {
     if (shown.substr(0, shown.find_first_not_of(" \t")).find('\t') != std::string_view::npos)
         return "; indent with spaces, not tabs";
+    if (shown.find("\u00A0") != std::string_view::npos || shown.find("\u3000") != std::string_view::npos)
+        return fmt::format("; type a plain space in place of the no-break or full-width one on line {}", line);
     return shown.find("：") != std::string_view::npos ? "; write ': ' in place of the full-width '：'" : "";
+}
+
+std::string hintFor(std::string_view text, int line) {
+    const std::vector<std::string_view> lines = split(text, '\n');
+    return line < 1 || line > std::ssize(lines) ? "" : hintAbout(lines[line - 1], line);
 }
 
 } // namespace
 
 Result<YamlField> parseYaml(std::string_view bytes, const std::string& name) {
+    if (std::ssize(bytes) > limits::kLargestYaml)
+        return fail(Location{name}, "the text is past the limit of {} for YAML", formatBytes(limits::kLargestYaml));
     const std::string text = decodeText(bytes);
     Converter converter(text, name);
     try {
@@ -113,9 +135,15 @@ Result<YamlField> parseYaml(std::string_view bytes, const std::string& name) {
                 return fail(Location{name, number}, "a second YAML document starts here, and a file may hold only one");
         }
         return root;
+    } catch (const YAML::DeepRecursion& error) {
+        return tooDeep(converter.placeOf(error.mark));
     } catch (const YAML::Exception& error) {
         const Location where = converter.placeOf(error.mark);
-        return fail(where, "this is not valid YAML: {}{}", error.msg, hintFor(text, where.line));
+        // A key that is not seen as one runs on into the next line.
+        std::string hint = hintFor(text, where.line);
+        if (hint.empty())
+            hint = hintFor(text, where.line - 1);
+        return fail(where, "this is not valid YAML: {}{}", error.msg, hint);
     }
 }
 
@@ -193,7 +221,7 @@ Result<std::vector<std::string>> YamlField::texts() const {
 Result<std::span<const YamlField>> YamlField::entries() const {
     if (kind == Kind::Scalar || kind == Kind::List) {
         Failure failure = mustBe("a mapping of 'key: value'");
-        failure.value().message += hintFor(scalar, 1);
+        failure.value().message += hintAbout(scalar, where.line);
         return failure;
     }
     return std::span(children);

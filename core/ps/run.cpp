@@ -6,6 +6,7 @@
 #include "ps/trainer_actor.h"
 #include "recording/waits.h"
 #include "sim/engine.h"
+#include "sim/job_size.h"
 #include "sim/run_findings.h"
 #include "sim/simulate.h"
 
@@ -178,6 +179,14 @@ Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const 
         startups.push_back(std::make_shared<const Executable>(trainer.programs().startup, *recording, false));
     }
     const int threads = SS_TRY(threadsOf(plan, script)), trainers = plan.config.trainers;
+    constexpr std::int64_t kMostConnections = 1 << 22;
+    if (std::int64_t{trainers} * threads * plan.config.servers > kMostConnections)
+        return fail(plan.config.where, "{} × {} × {} is past the limit of {} for a run",
+                    formatCount(trainers, "trainer"), formatCount(threads, "thread"),
+                    formatCount(plan.config.servers, "server"), formatCount(kMostConnections));
+    // Data ends a run, whatever its steps.
+    if (!script.data)
+        SS_TRY(checkJobSize(job));
     SS_TRY(checkInputs(job, mains, trainers * threads));
     // Threads share a batch as micro-batches do: each takes one of its equal parts. Rows go to the servers whole.
     Job feeding = job;

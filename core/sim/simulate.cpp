@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "recording/waits.h"
 #include "sim/engine.h"
+#include "sim/job_size.h"
 #include "sim/run_findings.h"
 #include "sim/tape.h"
 #include "tensor/pieces.h"
@@ -202,6 +203,7 @@ std::string_view nameOf(Outcome outcome) {
 }
 
 Result<Run> simulate(const Job& job, Progress& progress) {
+    SS_TRY(checkJobSize(job));
     double ops = 0;
     for (const RankSpec& rank : job.pipeline ? std::span(job.ranks) : std::span<const RankSpec>())
         ops += static_cast<double>(rank.main->opCount()) * job.pipeline->microBatches * job.steps;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "io/files.h"
+#include "io/settings_file.h"
 
 #include <yaml-cpp/binary.h>
 #include <zlib.h>
@@ -133,7 +134,7 @@ fs::path realPathOf(const fs::path& path) {
 
 std::vector<fs::path> pathsNamedIn(const std::string& text, const fs::path& scenarioFile) {
     std::vector<fs::path> paths;
-    if (const Result<YamlField> root = parseYaml(text, ""))
+    if (const Result<YamlField> root = parseSettings(text, ""))
         addNamedPaths(*root, scenarioFile.parent_path(), false, paths);
     return paths;
 }

@@ -11,9 +11,6 @@
 #include <cstdlib>
 #include <fstream>
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerRunDriver(int* argc, char*** argv, int (*tryOne)(const std::uint8_t*, std::size_t));
-
 namespace shardscope::fuzz {
 namespace {
 
@@ -41,32 +38,27 @@ void copySeeds(const Target& target, const fs::path& corpus) {
         fs::copy_file(files[index], corpus / fmt::format("seed-{}", index), fs::copy_options::overwrite_existing);
 }
 
-int tryOne(const std::uint8_t* data, std::size_t size) {
-    chosenTarget->read({std::string(data, data + size), scratchFolder()});
-    return 0;
-}
-
-int fuzz(int argc, char** argv) {
+/// Takes the target's name out of the arguments.
+void chooseTarget(int& argc, char**& argv) {
     if (argc < 3) {
         for (const Target& target : targets())
             fmt::print("{}\n", target.name);
-        return 0;
+        std::exit(0);
     }
     const auto found = std::ranges::find(targets(), std::string_view(argv[1]), &Target::name);
     if (found == targets().end()) {
         fmt::print(stderr, "There is no target '{}'. Run this without arguments for the list.\n", argv[1]);
-        return 2;
+        std::exit(2);
     }
     chosenTarget = &*found;
     if (fs::is_directory(argv[2]))
         copySeeds(*found, argv[2]);
-    // The driver never returns. The folder is made first, so that its name outlives the handler.
+    // The folder is made first, so that its name outlives the handler.
     scratchFolder();
     std::atexit([] { fs::remove_all(scratchFolder()); });
     argv[1] = argv[0];
     --argc;
     ++argv;
-    return LLVMFuzzerRunDriver(&argc, &argv, tryOne);
 }
 
 } // namespace
@@ -80,6 +72,14 @@ fs::path Input::saved(const fs::path& name) const {
 
 } // namespace shardscope::fuzz
 
-int main(int argc, char** argv) {
-    return shardscope::fuzz::fuzz(argc, argv);
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+    shardscope::fuzz::chooseTarget(*argc, *argv);
+    return 0;
 }
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+    shardscope::fuzz::chosenTarget->read({std::string(data, data + size), shardscope::fuzz::scratchFolder()});
+    return 0;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -28,9 +28,12 @@
 #include "io/trace/launch_log.h"
 #include "sharding/mesh_algebra.h"
 #include "tests/support/paths.h"
+#include "workspace/saved.h"
+#include "workspace/saved_places.h"
 #include "workspace/tables_sweep.h"
 #include "workspace/workspace.h"
 
+#include <cstdlib>
 #include <stdexcept>
 
 namespace shardscope::fuzz {
@@ -88,11 +91,32 @@ void readAnyIndex(const Input& input) {
     std::ignore = checkpoint::readCheckpoint(input.saved("0.metadata").parent_path());
 }
 
-/// What is typed into a field or after a flag.
-void readAnyWords(const Input& input) {
+const Workspace& smallWorkspace() {
     Progress progress;
     static const WorkspacePtr workspace =
         openWorkspace({test::sourcePath("samples/both-send-first")}, {}, progress).value();
+    return *workspace;
+}
+
+void findAnyPlaces(const YamlField& field) {
+    if (field.kind == YamlField::Kind::Mapping) {
+        std::ignore = findMoment(smallWorkspace(), field, false);
+        std::ignore = findSelection(smallWorkspace(), field);
+    }
+    for (const YamlField& child : field.children)
+        findAnyPlaces(child);
+}
+
+/// Its job is read but not run, and its places are sought in a job that has run.
+void readAnyWorkspace(const Input& input) {
+    setenv("XDG_CACHE_HOME", input.folder.c_str(), 1);
+    std::ignore = savedScenario(input.saved());
+    if (const Result<YamlField> root = parseYaml(input.bytes, "workspace"))
+        findAnyPlaces(*root);
+}
+
+/// What is typed into a field or after a flag.
+void readAnyWords(const Input& input) {
     for (const std::string_view line : split(input.bytes, '\n')) {
         std::ignore = parseMesh(line);
         std::ignore = parseShape(line);
@@ -102,8 +126,8 @@ void readAnyWords(const Input& input) {
         std::ignore = parseFault(line, "--fault");
         std::ignore = parseMachines(line, "--available");
         std::ignore = parseSweep(line);
-        std::ignore = parseWatch(line, *workspace);
-        std::ignore = parseBreakpoint(line, *workspace);
+        std::ignore = parseWatch(line, smallWorkspace());
+        std::ignore = parseBreakpoint(line, smallWorkspace());
     }
 }
 
@@ -149,6 +173,7 @@ const std::vector<Target>& targets() {
         {"flight-dump", [](const Input& in) { std::ignore = readFlightDump({in.saved()}); }},
         {"execution-trace", [](const Input& in) { std::ignore = readExecutionTrace({in.saved()}); }},
         {"launch-log", [](const Input& in) { std::ignore = readLaunchLog({in.saved()}, 2024); }},
+        {"workspace", readAnyWorkspace},
         {"words", readAnyWords},
     };
     return all;

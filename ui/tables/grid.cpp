@@ -1,5 +1,6 @@
 #include "ui/tables/grid.h"
 
+#include "io/csv.h"
 #include "ui/widgets/controls.h"
 
 #include <QApplication>
@@ -205,11 +206,15 @@ void Grid::keyPressEvent(QKeyEvent* event) {
     if (event->matches(QKeySequence::Copy) && selectionModel()->hasSelection()) {
         constexpr int kMostCopied = 10'000;
         const QItemSelectionRange range = selectionModel()->selection().front();
+        const auto pasteable = [](const QString& cell) {
+            return QString::fromStdString(withoutFormula(cell.simplified().toStdString()));
+        };
         QString text;
         for (int row = range.top() - 1; row <= std::min(range.bottom(), range.top() + kMostCopied); ++row)
             for (int column = 0; column < std::ssize(m_model->columns); ++column)
-                text += (row < range.top() ? m_model->columns[column].title : m_model->cells(row, column).text) +
-                        (column + 1 < std::ssize(m_model->columns) ? '\t' : '\n');
+                text +=
+                    pasteable(row < range.top() ? m_model->columns[column].title : m_model->cells(row, column).text) +
+                    (column + 1 < std::ssize(m_model->columns) ? '\t' : '\n');
         QApplication::clipboard()->setText(text);
     } else if ((event->key() == Qt::Key_Return || event->key() == Qt::Key_Enter) && opened &&
                currentIndex().isValid()) {

@@ -1,7 +1,7 @@
 #include "io/checkpoint/layout_file.h"
 
 #include "base/text.h"
-#include "io/file_content.h"
+#include "io/settings_file.h"
 #include "io/scenario_keys.h"
 
 #include <algorithm>
@@ -41,11 +41,11 @@ std::string yamlName(std::string_view name) {
 } // namespace
 
 Result<Target> readTarget(const std::filesystem::path& file) {
-    return parseTarget(SS_TRY(readContent(file)), file.string());
+    return parseTarget(SS_TRY(readSettingsFile(file)), file.string());
 }
 
 Result<Target> parseTarget(std::string_view text, const std::string& name) {
-    const YamlField root = SS_TRY(parseYaml(text, name));
+    const YamlField root = SS_TRY(parseSettings(text, name));
     std::vector<std::string> keys = scenarioKeyNames();
     keys.emplace_back("fused");
     SS_TRY(root.allowKeys(keys));

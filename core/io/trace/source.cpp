@@ -1,7 +1,9 @@
 #include "io/trace/source.h"
 
 #include "base/text.h"
+#include "base/units.h"
 #include "io/files.h"
+#include "io/limits.h"
 
 #include <zip.h>
 #include <zlib.h>
@@ -128,6 +130,32 @@ private:
     bool m_cut = false;
 };
 
+/// Stops what unpacks to far more than real files do.
+class BoundedSource final : public ByteSource {
+public:
+    BoundedSource(SourcePtr source, const TraceFile& file) : m_source(std::move(source)), m_where(file.where()) {
+        std::error_code error;
+        const std::uintmax_t stored = fs::file_size(file.path, error);
+        m_left = error ? UINT64_MAX : limits::kUnpackedAtAnyRatio + stored * limits::kHighestPackingRatio;
+    }
+
+    Result<std::size_t> read(std::span<char> buffer) override {
+        const std::size_t count = SS_TRY(m_source->read(buffer));
+        if (count > m_left)
+            return fail(m_where, "it unpacks to more than {} and {} times its size; if that is right, unpack it first",
+                        formatBytes(limits::kUnpackedAtAnyRatio), limits::kHighestPackingRatio);
+        m_left -= count;
+        return count;
+    }
+    double fraction() const override { return m_source->fraction(); }
+    bool cutShort() const override { return m_source->cutShort(); }
+
+private:
+    SourcePtr m_source;
+    Location m_where;
+    std::uint64_t m_left = 0;
+};
+
 Result<std::string> take(ByteSource& source, std::size_t limit) {
     std::string bytes;
     while (bytes.size() < limit) {
@@ -252,6 +280,7 @@ Result<SourcePtr> openSource(const TraceFile& file) {
         source = std::make_unique<GzipSource>(std::make_unique<HeldSource>(start, std::move(source)));
         start = SS_TRY(take(*source, 3));
     }
+    source = std::make_unique<BoundedSource>(std::move(source), file);
     if (start == "\xef\xbb\xbf")
         start.clear();
     else if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
