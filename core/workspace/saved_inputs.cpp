@@ -246,7 +246,12 @@ Result<fs::path> findInputs(const YamlField& root, const fs::path& file, std::ve
                                                       "are used.",
                                                       inputsThat(best->changed, "has", "have")),
                                .fix = "Open the job itself to see it as it is now."});
-        return unpackInputs(inputs, file);
+        const fs::path folder = SS_TRY(unpackInputs(inputs, file));
+        // A path such as ../data leads nowhere unless the scenario's own folder is there.
+        std::error_code ignored;
+        if (const YamlField* scenario = SS_TRY(mappingUnder(root, "scenario"))->find("file"))
+            fs::create_directories((folder / SS_TRY(innerPathOf(*scenario))).parent_path(), ignored);
+        return folder;
     }
     if (best->missing.size() == inputs.size())
         return Failure(Error{fmt::format("its {} no longer in {}; put {} back, or beside this file, or set 'folder' in "

@@ -154,6 +154,15 @@ private slots:
         QCOMPARE(changesOf(open(save(open(sent), elsewhere.path("again")))), "");
     }
 
+    void copiesServeAScenarioThatLooksOutOfItsFolder() {
+        const Scratch scratch;
+        const fs::path file = save(open(sourcePath("samples/server-restarts")), scratch.path("a"));
+        const QString text = QString::fromStdString(must(readFile(file))).replace("\nfolder", "\nunknown_folder");
+        const WorkspacePtr workspace = open(scratch.write("a", text.toStdString()));
+        QVERIFY(workspace->scenario->file.string().starts_with(m_cache.path().string()));
+        QCOMPARE(changesOf(workspace), "");
+    }
+
     void largeInputsAreFoundOrNamed() {
         const Scratch scratch, elsewhere;
         const std::string padding = "#" + std::string(2 << 20, '-');

@@ -20,13 +20,16 @@ public:
           m_notes(new QPlainTextEdit) {
         m_list->setHint("Ctrl+B marks the cursor and the selection.");
         m_notes->setAccessibleName("Notes");
-        m_notes->setPlaceholderText("Notes, for the saved workspace and the report");
+        m_notes->setPlaceholderText("Type here what a colleague should know");
+        m_notes->document()->setDocumentMargin(1);
         m_notes->setTabChangesFocus(true);
-        m_notes->setMinimumHeight(44);
+        m_notes->setMinimumHeight(36);
         m_notes->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Ignored);
-        auto* below = new QHBoxLayout;
-        below->setContentsMargins(8, 0, 8, 8);
-        below->addWidget(m_notes);
+        auto* below = new QVBoxLayout;
+        below->setContentsMargins(12, 0, 8, 4);
+        below->setSpacing(2);
+        below->addWidget(plainLabel("Notes", Tone::Dim));
+        below->addWidget(m_notes, 1);
         auto* column = new QVBoxLayout(this);
         column->setContentsMargins({});
         column->setSpacing(0);

@@ -49,6 +49,7 @@ ExportDialog::ExportDialog(const Document& document, const PanelArea& area, QWid
     m_count->setValue(50);
     m_count->setPrefix("at most ");
     auto* framesRow = new QHBoxLayout;
+    framesRow->setSpacing(8);
     framesRow->addWidget(m_frames, 1);
     framesRow->addWidget(m_count);
     m_file->setAccessibleName("File");
