@@ -108,6 +108,10 @@ private:
             if (rate <= 0)
                 continue;
             ++m_out.weighed;
+            if (!fitsMemory(design, m_profile, m_settings, m_pace)) {
+                ++m_out.tooLarge;
+                continue;
+            }
             if (rate > m_best.rate)
                 m_best = {design, rate};
             if (rate > m_out.unlistedRate)

@@ -24,6 +24,8 @@ struct Ranking {
     /// The highest bound first.
     std::vector<RankedDesign> designs;
     std::int64_t weighed = 0;
+    /// Of those, the ones that a worker's memory cannot hold.
+    std::int64_t tooLarge = 0;
     /// Every cut was weighed. A long program is searched on a grid instead, and then op by op around the best.
     bool complete = true;
     /// The highest bound among those that were weighed and are not listed.

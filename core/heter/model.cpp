@@ -31,7 +31,7 @@ public:
         for (const auto& entry : settings.devices)
             m_out.forward[entry.first] = m_out.backward[entry.first] = std::vector<Nanos>(size);
         m_out.gradientOps.resize(size);
-        m_out.down = m_out.up = std::vector<Bytes>(size);
+        m_out.down = m_out.up = m_out.weights = m_out.activations = std::vector<Bytes>(size);
         m_out.pinned = 2;
     }
 
@@ -55,7 +55,7 @@ public:
             for (auto& entry : *times)
                 accumulateInPlace(entry.second);
         accumulateInPlace(m_out.gradientOps);
-        for (auto* bytes : {&m_out.down, &m_out.up})
+        for (auto* bytes : {&m_out.down, &m_out.up, &m_out.weights, &m_out.activations})
             accumulateInPlace(*bytes);
         return std::move(m_out);
     }
@@ -70,6 +70,8 @@ private:
         std::vector<Value> inputs;
         for (const VarId id : op.allInputs()) {
             inputs.push_back(m_values[id]);
+            if (m_program.variable(id).persistable && !isBackward(op) && !ps::isRemoteLookup(op))
+                m_out.weights[owner + 1] += 2 * std::max<Bytes>(m_values[id].bytes(), 0);
             if (std::optional<Lifetime>& life = m_lives[id]) {
                 life->first = std::min(life->first, owner);
                 life->last = std::max(life->last, owner);
@@ -98,6 +100,8 @@ private:
                 continue;
             close(id);
             m_values[id] = std::move(result->outputs[i]);
+            if (!variable.persistable && !isBackward(op))
+                m_out.activations[owner + 1] += std::max<Bytes>(m_values[id].bytes(), 0);
             if (!variable.persistable)
                 m_lives[id] = Lifetime{std::max<Bytes>(m_values[id].bytes(), 0), owner, owner, owner};
         }
@@ -194,6 +198,23 @@ Bound boundOf(std::span<const StageCost> stages, const Settings& settings, Pace 
     raise(std::max(alone, outside + (group - 1) * longestTurn), Limit::RoundTrip, slowest);
     bound.rate = threads * group * 1e9 / period;
     return bound;
+}
+
+bool fitsMemory(const Design& design, const Profile& profile, const Settings& settings, Pace pace) {
+    const int threads = design.workers.front() * settings.threads;
+    for (int stage = 0; stage < design.stages(); ++stage) {
+        const int from = design.starts[stage], to = design.endOf(stage, profile.outline);
+        const std::string& device = design.devices[stage];
+        const std::int64_t served = (threads + design.workers[stage] - 1) / design.workers[stage];
+        const std::int64_t held = stage + 1 == design.stages()
+                                      ? std::min<std::int64_t>(served, settings.slotsOf(device))
+                                      : served * pace.microBatches;
+        const Bytes each = profile.down[from] + profile.activations[to] - profile.activations[from];
+        const Bytes memory = settings.deviceOf(device).device.memory;
+        if (memory > 0 && profile.weights[to] - profile.weights[from] + held * each > memory)
+            return false;
+    }
+    return true;
 }
 
 Bytes crossingBytes(const Design& design, const Profile& profile) {

@@ -13,6 +13,9 @@ struct Profile {
     std::map<std::string, std::vector<Nanos>> forward;
     std::map<std::string, std::vector<Nanos>> backward;
     std::vector<int> gradientOps;
+    /// The dense parameters with their gradients, and what the forward ops make.
+    std::vector<Bytes> weights;
+    std::vector<Bytes> activations;
     /// Not sums: what a cut just before each position carries down and up, relays included.
     std::vector<Bytes> down;
     std::vector<Bytes> up;
@@ -62,6 +65,11 @@ struct Bound {
 /// threads, and so M times as many micro-batches, on its device and on its link. A thread also has at most M in flight
 /// and waits for all of them, so its step takes a round trip and M - 1 turns of the slowest half.
 Bound boundOf(std::span<const StageCost> stages, const Settings& settings, Pace pace);
+
+/// Whether each stage's fullest worker has the memory for its weights, and for the activations of all micro-batches
+/// that can be between their halves there: M for each thread that it serves, or in the last stage one for each that
+/// runs.
+bool fitsMemory(const Design& design, const Profile& profile, const Settings& settings, Pace pace);
 
 /// What crosses all cuts for one micro-batch.
 Bytes crossingBytes(const Design& design, const Profile& profile);

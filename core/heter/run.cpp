@@ -5,6 +5,7 @@
 #include "heter/coordinator.h"
 #include "heter/measure.h"
 #include "heter/splitting.h"
+#include "ps/inference.h"
 #include "recording/waits.h"
 #include "sim/engine.h"
 #include "sim/run_findings.h"
@@ -42,6 +43,16 @@ Result<void> checkSetup(const Setup& setup, const Planned& planned) {
         if (planned.source->find(name) == kNoVar)
             return Failure(
                 Error{fmt::format("'{}' is fetched, but the program has no such variable", name), {}, "unknown_fetch"});
+    if (settings.coordinator && (setup.script.flushEvery > 0 || !setup.script.actions.empty()))
+        return fail(settings.coordinator->where, "'actions' and 'flush_every' make all workers meet, so they cannot "
+                                                 "stand beside a coordinator, whose clients may sit a round out");
+    for (const ps::TableAction& action : setup.script.actions) {
+        if (action.kind == ps::TableAction::Kind::Infer)
+            return fail(action.where, "no worker of a split job has the whole model; use 'save_inference', and then "
+                                      "'predict' in a job of its own");
+        if (setup.job.fidelity == Fidelity::Values)
+            SS_TRY(ps::checkAction(*planned.plan, setup.job, setup.script, action));
+    }
     return {};
 }
 
@@ -120,6 +131,7 @@ OwnSites addOwnSites(const Split& split, Recording& recording) {
                    .queue = add("queue", "another thread has the device"),
                    .barrier = add("send_barrier", "pushes, meets the other workers and pulls"),
                    .flush = add("flush", "exchanges with the servers"),
+                   .action = add("action", "trainer 0 works on the tables"),
                    .report = add("report", "to the coordinator"),
                    .receipt = add("receipt", "for a report"),
                    .answer = add("strategy", "join, wait or finish"),
@@ -129,6 +141,23 @@ OwnSites addOwnSites(const Split& split, Recording& recording) {
     for (const Boundary& boundary : split.boundaries)
         sites.messages.push_back(add(boundary.message, "", SpanKind::Communication));
     return sites;
+}
+
+/// Rows and actions need values.
+Result<void> followScript(World& world) {
+    if (!world.hasValues())
+        return {};
+    world.service.initialRows = world.setup.script.initialRows;
+    world.actions = world.setup.script.actions;
+    for (const ps::TableAction& action : world.actions) {
+        const Result<ProgramPtr> model = action.kind == ps::TableAction::Kind::SaveInference
+                                             ? ps::inferenceModel(world.service.plan(), action.feed, action.fetch)
+                                             : Result<ProgramPtr>(ProgramPtr());
+        if (!model)
+            return failAt(action.where, model.error());
+        world.models.push_back(*model);
+    }
+    return {};
 }
 
 /// The first, unless all are floats of one shape.
@@ -238,7 +267,10 @@ Result<HeterRun> runStages(const Setup& setup, const Planned& planned, Progress&
     const auto recording = std::make_shared<Recording>();
     const std::unique_ptr<Feeder> feeder = SS_TRY(Feeder::make(setup));
     ps::Service service = SS_TRY(ps::Service::make(planned.plan, job, *recording));
-    World world{setup, job, split, service, *feeder, SS_TRY(feeder->initialValues(*planned.plan))};
+    HeterRun result;
+    ps::PsRun& run = result.run;
+    World world{setup, job, split, service, *feeder, run, SS_TRY(feeder->initialValues(*planned.plan))};
+    SS_TRY(followScript(world));
     for (int stage = 0, first = 0; stage < std::ssize(split.stages); first += split.stages[stage++].workers)
         world.stages.emplace_back(compileStage(split, stage, setup.settings, *recording)).firstProcess = first;
     for (const std::string& name : job.fetch)
@@ -257,8 +289,7 @@ Result<HeterRun> runStages(const Setup& setup, const Planned& planned, Progress&
     if (!engine.run())
         return cancelled();
 
-    HeterRun result{.served = service.finish(engine)};
-    Run& run = result.run;
+    ps::Service::Results served = service.finish(engine);
     const auto append = [&](const std::vector<Finding>& more) {
         run.findings.insert(run.findings.end(), more.begin(), more.end());
     };
@@ -281,14 +312,23 @@ Result<HeterRun> runStages(const Setup& setup, const Planned& planned, Progress&
     }
     append(flowFindings(world, result.flows, *recording));
     // Each dense parameter has a table of its own, and one note about them all is enough.
-    for (const Finding& finding : result.served.findings)
+    for (const Finding& finding : served.findings)
         if (finding.severity != Severity::Info || std::ranges::count(run.findings, finding.code, &Finding::code) == 0)
             run.findings.push_back(finding);
     if (auto finding = findUnsupportedOps(std::vector{planned.source}, job.fidelity))
         run.findings.push_back(std::move(*finding));
-    for (const auto& [name, value] : result.served.parameters)
+    for (const auto& [name, value] : served.parameters)
         run.parameters.emplace(name, world.hasValues() ? value : value.withoutElements());
+    run.report = served.report;
+    run.dense = std::move(served.dense);
+    run.files = std::move(engine.files());
+    run.byTrainer = {run.fetched};
+    run.steps = job.steps;
     run.assumed = feeder->assumed();
+    if (world.hasValues())
+        run.tables = std::move(served.tables);
+    else if (!setup.script.actions.empty() || setup.script.initialRows)
+        run.assumed.push_back({"fidelity", "shapes", "Without values, no rows are loaded and no action is done."});
     if (run.outcome == Outcome::Finished && result.flows.throughput.time > 0)
         run.stepTime = result.flows.throughput.time / job.steps;
     run.recording = recording;

@@ -2,8 +2,7 @@
 
 #include "heter/model.h"
 #include "heter/split.h"
-#include "ps/samples.h"
-#include "ps/service.h"
+#include "ps/run.h"
 
 namespace shardscope::heter {
 
@@ -16,6 +15,8 @@ struct Setup {
     Job job;
     /// Data files, in place of the job's feeds. May be null.
     std::shared_ptr<const ps::SampleSource> samples;
+    /// Its first rows, flushes and actions. Without values, only the flushes count.
+    ps::RunScript script;
 };
 
 /// A job's tables and stages.
@@ -154,9 +155,8 @@ struct Flows {
 
 struct HeterRun {
     /// `fetched` has the mean over each step's micro-batches.
-    Run run;
+    ps::PsRun run;
     Flows flows;
-    ps::Service::Results served;
 };
 
 /// The ranks of the job: the trainers, and then the workers of each later stage.

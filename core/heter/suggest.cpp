@@ -65,7 +65,8 @@ public:
         m_progress.begin("Bounding every cut");
         const Ranking ranking = rankDesigns(m_profile, m_setup.settings, paceOf(config), space, m_progress);
         m_out.weighed = ranking.weighed;
-        if (planned.split && std::ranges::all_of(current.machines(), [&](const auto& used) {
+        m_out.tooLarge = ranking.tooLarge;
+        if (planned.split && fits(current) && std::ranges::all_of(current.machines(), [&](const auto& used) {
                 return used.second <= available[used.first];
             }))
             keep(m_out.current);
@@ -98,6 +99,10 @@ public:
 private:
     double fastest() const { return m_out.best.empty() ? 0 : m_out.best.front().throughput.rate(); }
 
+    bool fits(const Design& design) const {
+        return fitsMemory(design, m_profile, m_setup.settings, paceOf(m_setup.request.config));
+    }
+
     double boundFor(const Design& design) const {
         return boundOf(costsOf(design, m_profile, m_setup.settings), m_setup.settings, paceOf(m_setup.request.config))
             .rate;
@@ -116,7 +121,7 @@ private:
     }
 
     Result<void> consider(const Design& design) {
-        if (std::ranges::count(m_out.best, design, &TriedDesign::design) == 0)
+        if (fits(design) && std::ranges::count(m_out.best, design, &TriedDesign::design) == 0)
             keep(SS_TRY(attempt(design)));
         return {};
     }
@@ -168,10 +173,12 @@ std::string Suggestion::summary() const {
         if (count > 0)
             machines.push_back(fmt::format("{} {}", count, device));
     const std::string list = machines.empty() ? "no machines" : listInWords(machines);
+    if (best.empty() && tooLarge > 0)
+        return fmt::format("Nothing fits the memory of {}; use smaller or fewer micro-batches.", list);
     if (best.empty())
         return fmt::format("Nothing fits {}: a pipeline needs its trainers on CPUs, and an accelerator.", list);
-    return fmt::format("For {}: {} bounded, {} simulated. {}", list, formatCount(weighed, "design"),
-                       formatCount(simulated),
+    return fmt::format("For {}: {} bounded, {}{} simulated. {}", list, formatCount(weighed, "design"),
+                       tooLarge > 0 ? formatCount(tooLarge) + " too large for memory, " : "", formatCount(simulated),
                        proven ? "None of the others can be faster." : "One that was not simulated may be faster.");
 }
 

@@ -17,6 +17,8 @@ struct Suggestion {
     /// The fastest first; of equals, the one with the fewest workers. Empty if nothing fits the machines.
     std::vector<TriedDesign> best;
     std::int64_t weighed = 0;
+    /// Of those, the ones that a worker's memory cannot hold.
+    std::int64_t tooLarge = 0;
     std::int64_t simulated = 0;
     /// No other cut into as many stages could be faster, since none has a higher bound than the best's throughput.
     bool proven = false;

@@ -14,8 +14,8 @@ constexpr std::size_t kQueueCounter = 1;
 
 WorkerActor::WorkerActor(World& world, int stage, int index)
     : m_world(&world), m_stage(stage), m_index(index), m_interpreter(code().executable, world.job.assume),
-      m_client(world.service, {.held = world.inLockStep()}),
-      m_freeSlots(world.settings().slotsOf(world.split.stages[stage].device)),
+      m_client(world.service, {.held = world.inLockStep() || world.flushEvery() > 0}),
+      m_actions(world.service, world.run), m_freeSlots(world.settings().slotsOf(world.split.stages[stage].device)),
       m_shown(program().variables().size(), -1) {
     m_results.load.process = code().firstProcess + index;
     for (int id = index; id < world.threads(); id += world.split.stages[stage].workers) {
@@ -108,7 +108,9 @@ Result<void> WorkerActor::advance() {
             passGate();
             continue;
         }
-        if (m_gate == Gate::Working && m_leftInPass <= 0 && (m_stage == 0 || m_world->inLockStep())) {
+        if (m_gate == Gate::Acting && SS_TRY(act()))
+            continue;
+        if (m_gate == Gate::Working && m_leftInPass <= 0 && (m_stage == 0 || m_world->allClosePasses())) {
             SS_TRY(closePass());
             continue;
         }
@@ -140,6 +142,16 @@ void WorkerActor::passGate() {
         endGate(sites.flush);
         return beginPass();
     }
+    if (m_gate == Gate::Meeting) {
+        m_gate = Gate::Acting;
+        m_nextAction = 0;
+        return endGate(sites.flush);
+    }
+    if (m_gate == Gate::Parting) {
+        m_gate = Gate::Refreshing;
+        m_gateTicket = m_client.refresh(*m_context, m_now);
+        return endGate(sites.action);
+    }
     if (m_gate == Gate::Starting) {
         // All begin together, so that no micro-batch waits for a stage that is still pulling.
         m_gate = Gate::Gathering;
@@ -154,6 +166,36 @@ void WorkerActor::passGate() {
             m_results.load.atServers += (m_now - m_threads.front().since) * std::ssize(m_threads);
     }
     endGate(m_gate == Gate::Gathering ? sites.startup : m_world->inLockStep() ? sites.barrier : sites.flush);
+    if (!m_world->pausesAfter(m_nextStep))
+        return goOn();
+    m_gate = Gate::Meeting;
+    m_gateTicket = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
+}
+
+/// Trainer 0 does what is due, and the others go ahead to wait for it. After the last step they just end.
+Result<bool> WorkerActor::act() {
+    while (m_results.load.process == 0) {
+        if (!SS_TRY(m_actions.advance(m_client, *m_context, m_now)))
+            return false;
+        while (m_nextAction < m_world->actions.size() && !m_world->isDue(m_world->actions[m_nextAction], m_nextStep))
+            ++m_nextAction;
+        if (m_nextAction == m_world->actions.size())
+            break;
+        // What the servers train is pulled afresh. The rest of a saved model is as the startup left it.
+        NamedTensors untrained = m_world->initial;
+        for (const ps::SendContext& context : m_world->service.plan().sends)
+            untrained.erase(context.parameters.front());
+        m_actions.begin(m_world->actions[m_nextAction], m_world->models[m_nextAction], std::move(untrained));
+        ++m_nextAction;
+    }
+    endGate(m_world->sites.action);
+    m_gate = m_nextStep >= m_world->job.steps ? Gate::Over : Gate::Parting;
+    if (m_gate == Gate::Parting)
+        m_gateTicket = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
+    return true;
+}
+
+void WorkerActor::goOn() {
     if (m_nextStep >= m_world->job.steps)
         m_gate = Gate::Over;
     else if (m_stage == 0 && m_world->coordinator >= 0)
@@ -165,7 +207,10 @@ void WorkerActor::passGate() {
 void WorkerActor::beginPass() {
     const auto& coordinator = m_world->settings().coordinator;
     const int steps = m_world->job.steps;
-    const int length = m_world->inLockStep() ? 1 : coordinator ? coordinator->stepsPerRound : steps;
+    int length = m_world->inLockStep() ? 1 : coordinator ? coordinator->stepsPerRound : steps;
+    for (int fewer = 1; m_world->allClosePasses() && fewer < length; ++fewer)
+        if (m_world->pausesAfter(m_nextStep + fewer))
+            length = fewer;
     const int first = std::exchange(m_nextStep, std::min(m_nextStep + length, steps));
     m_gate = Gate::Working;
     m_passEnd = m_nextStep;
@@ -193,7 +238,7 @@ void WorkerActor::endMicroBatch(Thread& thread, MicroBatch batch) {
         m_client.batchDone(*m_context, m_now);
     if (m_stage == 0 && --thread.out == 0 && ++thread.step < m_passEnd)
         beginGroup(thread);
-    if (m_stage > 0 && resident.endsPass && !m_world->inLockStep())
+    if (m_stage > 0 && resident.endsPass && !m_world->allClosePasses())
         m_flushes.push_back(m_client.flush(*m_context, m_now));
 }
 
@@ -202,7 +247,7 @@ Result<void> WorkerActor::closePass() {
     for (Thread& thread : m_threads)
         addRow(thread, m_now, m_world->sites.bubble);
     if (!m_world->inLockStep()) {
-        m_gateTicket = m_client.flush(*m_context, m_now);
+        m_gateTicket = m_client.flush(*m_context, m_now, m_world->flushEvery() > 0);
         return {};
     }
     static const Op barrier{.type = "send_barrier"};
@@ -304,7 +349,7 @@ Yield WorkerActor::state() const {
         return Yield::Failed;
     if (m_gate == Gate::Over)
         return Yield::Done;
-    const bool serves = m_stage > 0 && m_gate == Gate::Working && !m_world->inLockStep();
+    const bool serves = m_stage > 0 && m_gate == Gate::Working && !m_world->allClosePasses();
     return serves && m_residents.empty() && m_queued == 0 && m_flushes.empty() ? Yield::Idle : Yield::Wait;
 }
 
@@ -316,6 +361,7 @@ void WorkerActor::halt(Context& context, std::span<const Completion> /*stalled*/
     const SiteId site = m_gate == Gate::Working   ? sites.bubble
                         : m_gate < Gate::Working  ? sites.startup
                         : m_gate == Gate::Closing ? (m_world->inLockStep() ? sites.barrier : sites.flush)
+                        : m_gate <= Gate::Parting ? sites.action
                                                   : sites.poll;
     const Moment began = process().endedAt;
     for (Thread& thread : m_threads)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "heter/world.h"
-#include "ps/client.h"
+#include "ps/action_runner.h"
 #include "sim/history.h"
 #include "sim/interpreter.h"
 
@@ -69,12 +69,26 @@ private:
         NamedTensors data;
     };
     /// What the whole worker waits for. Tasks start only while it is `Working`.
-    enum class Gate : std::uint8_t { Starting, Gathering, Working, Closing, Reporting, Polling, Refreshing, Over };
+    enum class Gate : std::uint8_t {
+        Starting,
+        Gathering,
+        Working,
+        Closing,
+        Meeting,
+        Acting,
+        Parting,
+        Reporting,
+        Polling,
+        Refreshing,
+        Over
+    };
 
     // worker.cpp: queues, passes and the coordinator.
     void start();
     Result<void> advance();
     void passGate();
+    void goOn();
+    Result<bool> act();
     void receive(std::shared_ptr<const Parcel> parcel);
     void enqueue(Thread& thread, MicroBatch batch, bool backward, std::shared_ptr<const Parcel> parcel);
     void beginPass();
@@ -117,6 +131,9 @@ private:
     Moment m_now = 0;
     Interpreter m_interpreter;
     ps::Client m_client;
+    ps::ActionRunner m_actions;
+    /// The first action that this pause has not looked at.
+    std::size_t m_nextAction = 0;
     std::vector<Thread> m_threads;
     int m_freeSlots = 1;
     int m_queued = 0;
@@ -129,7 +146,7 @@ private:
     ps::Ticket m_gateTicket = 0;
     /// Flushes that nothing waits for.
     std::vector<ps::Ticket> m_flushes;
-    /// A *pass* is the steps between two flushes or barriers: one step, one round, or all.
+    /// A *pass* is the steps between two flushes or barriers: one step, one round, those up to a pause, or all.
     int m_nextStep = 0;
     int m_passEnd = 0;
     std::int64_t m_leftInPass = 0;

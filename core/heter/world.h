@@ -5,6 +5,7 @@
 #include "heter/feeder.h"
 #include "sim/actor.h"
 
+#include <algorithm>
 #include <array>
 
 namespace shardscope::heter {
@@ -56,7 +57,7 @@ inline constexpr Bytes kNoteBytes = 64;
 
 /// The sites of rows and messages that are no op's.
 struct OwnSites {
-    SiteId startup = 0, bubble = 0, queue = 0, barrier = 0, flush = 0;
+    SiteId startup = 0, bubble = 0, queue = 0, barrier = 0, flush = 0, action = 0;
     SiteId report = 0, receipt = 0, answer = 0, poll = 0, query = 0, sleep = 0;
     /// By boundary.
     std::vector<SiteId> messages;
@@ -68,9 +69,14 @@ struct World {
     const Split& split;
     ps::Service& service;
     Feeder& feeder;
+    /// Trainer 0 adds its actions' results and saves.
+    ps::PsRun& run;
     NamedTensors initial;
     std::vector<StageCode> stages;
     OwnSites sites;
+    /// The script's actions, if the run has values; and for each, the model that it saves, or null.
+    std::span<const ps::TableAction> actions;
+    std::vector<ProgramPtr> models;
     ProcessId coordinator = -1;
     /// In Shapes the servers get zeros. They are kept by shape.
     std::map<Shape, Tensor> zeros;
@@ -82,6 +88,15 @@ struct World {
     bool hasValues() const { return job.fidelity == Fidelity::Values; }
     /// Each step ends in `send_barrier`.
     bool inLockStep() const { return service.plan().mode != ps::Mode::Async; }
+    int flushEvery() const { return setup.script.flushEvery; }
+    /// The later stages end each pass with the trainers, and do not just serve what comes.
+    bool allClosePasses() const { return inLockStep() || flushEvery() > 0 || !actions.empty(); }
+    bool isDue(const ps::TableAction& action, int steps) const { return action.after.value_or(job.steps) == steps; }
+    /// Whether all workers meet after so many steps, for an action or to pull what a flush has changed.
+    bool pausesAfter(int steps) const {
+        return std::ranges::any_of(actions, [&](const ps::TableAction& action) { return isDue(action, steps); }) ||
+               (!inLockStep() && flushEvery() > 0 && steps > 0 && steps % flushEvery() == 0);
+    }
 };
 
 } // namespace shardscope::heter

@@ -142,7 +142,7 @@ YamlField& heterEntry(YamlField& parent, const std::string& key) {
 
 bool namesSplitJob(const Scenario& scenario) {
     const YamlField* section = scenario.section("ps");
-    if (section == nullptr)
+    if (section == nullptr || section->find("predict") != nullptr)
         return false;
     const YamlField* mode = section->find("mode");
     if (section->find("heter") != nullptr || (mode != nullptr && lowerCase(mode->scalar) == "fl"))

@@ -94,7 +94,7 @@ Result<ps::TableAction> readTableAction(const YamlField& field, const fs::path& 
         }))
         action.path = *saved;
     else
-        action.saved = SS_TRY(readSavedTables(given, path->where));
+        action.saved = SS_TRY(readSavedTables(action.path = given.string(), path->where));
     return action;
 }
 
@@ -112,9 +112,12 @@ Result<std::shared_ptr<const ps::SavedTables>> readSavedTables(const fs::path& f
     std::ranges::sort(files);
     ps::SavedTables tables;
     for (const fs::path& file : files) {
-        if (const auto table = parseInteger(file.parent_path().filename().string())) {
+        const std::string name = file.parent_path().filename().string();
+        const bool powers = name.starts_with(ps::kPowersFolder);
+        if (const auto table = parseInteger(name.substr(powers ? ps::kPowersFolder.size() : 0))) {
+            const auto id = static_cast<int>(*table);
             std::string text = SS_TRY(readShardText(file));
-            tables[static_cast<int>(*table)].push_back({file.string(), std::move(text)});
+            tables[powers ? ps::powersKey(id) : id].push_back({file.string(), std::move(text)});
         }
     }
     return std::make_shared<const ps::SavedTables>(std::move(tables));

@@ -237,7 +237,7 @@ Result<void> readTrainerDesc(const Field& field, bool saved, ps::Config& config)
 /// `saved` marks the tree of a text proto, which also has the fields of Paddle's other strategies.
 Result<void> readStrategy(const Field& strategy, bool saved, ps::Config& config) {
     if (!saved)
-        SS_TRY(strategy.allowKeys({"a_sync", "a_sync_configs", "adam_d2sum", "sparse_table_configs",
+        SS_TRY(strategy.allowKeys({"auto", "a_sync", "a_sync_configs", "adam_d2sum", "sparse_table_configs",
                                    "fleet_desc_configs", "trainer_desc_configs", "fs_client_param", "pipeline",
                                    "pipeline_configs", "is_fl_ps_mode", "with_coordinator"}));
     for (const Field& field : strategy.children) {
@@ -269,6 +269,14 @@ Result<void> readStrategy(const Field& strategy, bool saved, ps::Config& config)
         }
     }
     return {};
+}
+
+/// A script that sets `a_sync` also sets `k_steps`, but a saved strategy has `a_sync` either way.
+Result<bool> leavesModeOpen(const Field& strategy, bool saved) {
+    const Field *automatic = strategy.find("auto"), *async = strategy.find("a_sync_configs");
+    const Field* steps = async != nullptr ? async->find("k_steps") : nullptr;
+    return automatic != nullptr && SS_TRY(readSwitch(*automatic)) && (saved || strategy.find("a_sync") == nullptr) &&
+           (steps == nullptr || SS_TRY(steps->count(-1)) < 0);
 }
 
 Result<void> readServerFlag(const Field& variable, ps::Config& config) {
@@ -303,6 +311,22 @@ Result<void> readEnvironment(const Field& field, ps::Config& config) {
     return {};
 }
 
+/// Numbers and lists of them. A switch counts as 0 or 1.
+Result<void> readSchedulerArgument(const Field& argument, ps::Config& config) {
+    Reals list;
+    for (const Field& item : argument.children) {
+        const auto number = parseReal(item.scalar);
+        if (!number)
+            return item.mustBe("a number");
+        list.push_back(*number);
+    }
+    if (!list.empty())
+        config.schedule.set({.key = argument.key, .value = list, .where = argument.keyPlace});
+    else if (const auto number = parseReal(argument.scalar); number || argument.flag().value_or(false))
+        config.schedule.set({.key = argument.key, .value = number.value_or(1), .where = argument.keyPlace});
+    return {};
+}
+
 Result<void> readHeter(const Field& heter, ps::Config& config) {
     // Its other keys are read, and checked, by the heter job.
     const Field& workers = *SS_TRY(heter.require("workers"));
@@ -316,8 +340,9 @@ Result<void> readHeter(const Field& heter, ps::Config& config) {
 Result<void> checkSplit(const PsSection& section, bool allowed) {
     const ps::Config& config = section.config;
     if (!allowed)
-        return fail(config.where, "running a heter or federated job is not supported yet; 'shardscope plan' shows how "
-                                  "it is split");
+        return fail(config.where,
+                    "this takes a job that is not split; open a heter or federated one with 'plan', 'run' or "
+                    "'heter'");
     if (config.mode == ps::Mode::Geo || config.kSteps > 0 || config.gpu)
         return fail(config.where, "Paddle does not split a GEO or GPU-PS job, so it cannot be heter or federated");
     if (!section.others.empty() || !config.localSparse.empty() || !config.remoteSparse.empty())
@@ -358,10 +383,13 @@ Result<PsSection> readPsSection(const Field& section, const fs::path& file, bool
         if (saved.children.empty())
             return fail(Location{result.strategy.string()}, "the file holds no strategy");
         SS_TRY(readStrategy(saved, true, config));
+        result.choosesMode = SS_TRY(leavesModeOpen(saved, true));
     } else if (strategy != nullptr) {
         SS_TRY(readStrategy(*strategy, false, config));
+        result.choosesMode = SS_TRY(leavesModeOpen(*strategy, false));
     }
     if (const Field* mode = section.find("mode")) {
+        result.choosesMode = false;
         if (lowerCase(mode->scalar) == "fl")
             config.federated = true;
         else
@@ -370,8 +398,7 @@ Result<PsSection> readPsSection(const Field& section, const fs::path& file, bool
     if (const Field* scheduler = section.find("lr_scheduler")) {
         config.scheduler = SS_TRY(SS_TRY(scheduler->require("class"))->text());
         for (const Field& argument : scheduler->children)
-            if (const auto number = parseReal(argument.scalar))
-                config.schedule.set({.key = argument.key, .value = *number, .where = argument.keyPlace});
+            SS_TRY(readSchedulerArgument(argument, config));
     }
     if (const Field* inference = section.find("inference"))
         result.inference = SS_TRY(readPath(*inference, file));
@@ -382,6 +409,11 @@ Result<PsSection> readPsSection(const Field& section, const fs::path& file, bool
             source.file = SS_TRY(readPath(*SS_TRY(other.require("program")), file));
             source.startup = SS_TRY(readPath(*SS_TRY(other.require("startup")), file));
         }
+    }
+    // DistributedInfer starts a job of its own, which is never split.
+    if (section.find("predict") != nullptr) {
+        config.heterWorkers.clear();
+        config.federated = false;
     }
     if (config.federated && !config.isSplit())
         config.heterWorkers = {config.trainers};

@@ -13,6 +13,8 @@ struct PsSection {
     std::filesystem::path inference;
     /// The strategy's text proto, if it is a file.
     std::filesystem::path strategy;
+    /// The strategy has `auto`, and nothing else names a mode.
+    bool choosesMode = false;
 };
 
 /// `text` is the whole scenario; `file` names it in errors, and paths are relative to it. Heter and federated

@@ -1,6 +1,7 @@
 #include "ps/accessor.h"
 
 #include "base/text.h"
+#include "ps/own_updates.h"
 
 #include <algorithm>
 #include <limits>
@@ -255,6 +256,7 @@ std::vector<RowField> SparseLayout::pulledFields() const {
 
 Result<TableSpecs> TableSpecs::of(const Plan& plan, std::uint64_t seed) {
     TableSpecs specs{.seed = seed};
+    const OwnUpdates updates = heededUpdatesOf(plan);
     for (const Table& table : plan.tables) {
         if (table.kind != TableKind::Sparse && table.kind != TableKind::Geo)
             continue;
@@ -268,6 +270,12 @@ Result<TableSpecs> TableSpecs::of(const Plan& plan, std::uint64_t seed) {
             layout.admitAfter = parseInteger(entry[1]).value_or(0);
         if (plan.corrected && entry.size() == 2 && entry[0] == "probability_entry")
             layout.admitChance = parseReal(entry[1]).value_or(1);
+        if (const auto own = updates.find(table.name); own != updates.end() && !layout.geo()) {
+            for (SparseRule* rule : {&layout.embed, &layout.embedx})
+                rule->rate *= static_cast<float>(own->second.rate.value_or(1));
+            layout.l1 = static_cast<float>(own->second.l1);
+            layout.l2 = static_cast<float>(own->second.l2);
+        }
         specs.layouts.emplace(table.id, std::move(layout));
     }
     return specs;

@@ -102,6 +102,9 @@ struct SparseLayout {
     /// The entry, which only a corrected job heeds: the ids that a key needs, and the chance that a push admits it.
     std::int64_t admitAfter = 0;
     double admitChance = 1;
+    /// The weight decay, which only a corrected job heeds. Each pushed id adds it to its row's gradient.
+    float l1 = 0;
+    float l2 = 0;
 };
 
 /// What the tables with keys are, for one job.

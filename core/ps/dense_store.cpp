@@ -39,9 +39,45 @@ std::shared_ptr<const Rows> DenseStore::weights() {
     return m_published;
 }
 
+void DenseStore::changed() {
+    m_published = nullptr;
+    ++m_changes;
+}
+
+Floats DenseStore::scalars() const {
+    Floats values;
+    for (const OptimizerArray& array : m_table->optimizer.arrays)
+        if (!array.perWeight)
+            values.push_back(array.name == "Beta1Pow"   ? m_power1
+                             : array.name == "Beta2Pow" ? m_power2
+                                                        : constant(array.name));
+    return values;
+}
+
+void DenseStore::setPowers(float first, float second) {
+    m_power1 = first;
+    m_power2 = second;
+}
+
+void DenseStore::scaleRate(std::size_t first, std::size_t end, float factor) {
+    m_rates.resize(m_weights.size(), 1);
+    for (std::size_t i = std::max(first, m_first); i < std::min(end, m_first + m_weights.size()); ++i)
+        m_rates[i - m_first] = factor;
+}
+
+Rows DenseStore::snapshot() const {
+    Rows rows{.width = denseFields(*m_table).size()};
+    rows.values.resize(m_weights.size() * rows.width);
+    const Floats* arrays[] = {&m_weights, &m_moment, &m_squares, &m_counts};
+    for (std::size_t field = 0; field < rows.width; ++field)
+        for (std::size_t i = 0; i < m_weights.size(); ++i)
+            rows.values[i * rows.width + field] = (*arrays[field])[i];
+    return rows;
+}
+
 void DenseStore::set(Floats weights) {
     m_weights = std::move(weights);
-    m_published = nullptr;
+    changed();
 }
 
 Bytes DenseStore::bytes() const {
@@ -82,13 +118,13 @@ void DenseStore::stepAdam(std::span<const float> gradient, float rate) {
         for (const std::size_t end = i + size / chunks + (chunk < size % chunks ? 1 : 0); i < end; ++i) {
             m_moment[i] = beta1 * m_moment[i] + (1 - beta1) * gradient[i];
             m_squares[i] = beta2 * m_squares[i] + (1 - beta2) * gradient[i] * gradient[i];
-            m_weights[i] -= scaled * m_moment[i] / (std::sqrt(m_squares[i]) + epsilon * root);
+            m_weights[i] -= ownRate(i) * scaled * m_moment[i] / (std::sqrt(m_squares[i]) + epsilon * root);
         }
     }
 }
 
 void DenseStore::step(std::span<const float> gradient, float rate) {
-    m_published = nullptr;
+    changed();
     const std::string& name = m_table->optimizer.name;
     if (name == "adam")
         return stepAdam(gradient, rate);
@@ -100,24 +136,32 @@ void DenseStore::step(std::span<const float> gradient, float rate) {
             m_squares[i] = decay * m_squares[i] + gradient[i] * gradient[i];
             // Paddle keeps this moment negated, and saves it so.
             m_moment[i] = momentum * m_moment[i] - (1 - momentum) * gradient[i];
-            m_weights[i] +=
-                rate * m_moment[i] * std::sqrt((count + epsilon * count) / (m_squares[i] + epsilon * count));
+            m_weights[i] += ownRate(i) * rate * m_moment[i] *
+                            std::sqrt((count + epsilon * count) / (m_squares[i] + epsilon * count));
         }
         return;
     }
     const float kept = name == "summary" ? attribute("summary_decay_rate", constant("SummaryDecayRate")) : 1;
-    const float factor = name == "sgd" ? -rate : 1;
+    const bool sgd = name == "sgd";
     for (std::size_t i = 0; i < m_weights.size(); ++i)
-        m_weights[i] = kept * m_weights[i] + factor * gradient[i];
+        m_weights[i] = kept * m_weights[i] + (sgd ? -rate * ownRate(i) : 1) * gradient[i];
 }
 
 std::vector<Floats*> DenseStore::columns() {
-    m_published = nullptr;
+    changed();
     if (m_table->optimizer.name == "adam")
         return {&m_weights, &m_moment, &m_squares};
     if (m_table->optimizer.name == "adam_d2sum")
         return {&m_weights, nullptr, &m_counts, &m_squares, &m_moment};
     return {&m_weights};
+}
+
+std::vector<std::string> denseFields(const Table& table) {
+    if (table.optimizer.name == "adam")
+        return {"weight", "moment1", "moment2"};
+    if (table.optimizer.name == "adam_d2sum")
+        return {"weight", "moment", "g2sum", "d2sum"};
+    return {"weight"};
 }
 
 } // namespace shardscope::ps

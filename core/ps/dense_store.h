@@ -21,6 +21,18 @@ public:
     void release(double rateFactor);
     /// The columns of a saved line, for reading or writing; null for one that is always 0.
     std::vector<Floats*> columns();
+    /// Whether Paddle takes the optimizer's single numbers for further columns, as it does on a slice of one weight.
+    bool savesScalars() const { return !m_corrected && m_weights.size() == 1; }
+    /// Those numbers, in the optimizer's order.
+    Floats scalars() const;
+    /// Adam's powers of its two decay rates.
+    std::pair<float, float> powers() const { return {m_power1, m_power2}; }
+    void setPowers(float first, float second);
+    /// Multiplies the rate of the weights from `first` up to `end`, counted over the whole table.
+    void scaleRate(std::size_t first, std::size_t end, float factor);
+    /// How often its values have changed; and those values, a row for each weight, as `denseFields` names them.
+    std::int64_t changes() const { return m_changes; }
+    Rows snapshot() const;
     Bytes bytes() const;
 
 private:
@@ -28,6 +40,8 @@ private:
     float constant(std::string_view name) const;
     /// What the user gave the optimizer, which only a corrected job heeds.
     float attribute(std::string_view name, float paddles) const;
+    float ownRate(std::size_t i) const { return m_rates.empty() ? 1 : m_rates[i]; }
+    void changed();
     void step(std::span<const float> gradient, float rate);
     void stepAdam(std::span<const float> gradient, float rate);
 
@@ -38,11 +52,16 @@ private:
     Floats m_moment;
     Floats m_squares;
     Floats m_counts;
+    Floats m_rates;
+    std::int64_t m_changes = 0;
     float m_power1;
     float m_power2;
     Floats m_sum;
     int m_summed = 0;
     std::shared_ptr<const Rows> m_published;
 };
+
+/// What a dense table stores for each weight: "weight", and then its optimizer's state.
+std::vector<std::string> denseFields(const Table& table);
 
 } // namespace shardscope::ps

@@ -1,6 +1,7 @@
 #include "ps/planning.h"
 
 #include "base/text.h"
+#include "ps/own_updates.h"
 
 #include <algorithm>
 #include <set>
@@ -219,8 +220,13 @@ void warnOfLostUpdates(Planning& planning, const Program& program) {
         planning.warn("scheduler_ignored",
                       fmt::format("The servers keep the first learning rate; {} never reaches them.", config.scheduler),
                       "Use a constant rate, or GEO, whose trainers keep their optimizer.", {.source = config.where});
-    if (planning.request.corrected)
-        std::erase_if(decayed, [&](const std::string& name) { return planning.sparseContext(name) == nullptr; });
+    if (planning.request.corrected) {
+        const OwnUpdates updates = ownUpdatesOf(program);
+        std::erase_if(decayed, [&](const std::string& name) {
+            return planning.sparseContext(name) == nullptr || updates.at(name).l1 != 0 || updates.at(name).l2 != 0;
+        });
+        std::erase_if(ownRate, [&](const std::string& name) { return updates.at(name).rate.has_value(); });
+    }
     if (!decayed.empty())
         planning.warn("weight_decay_dropped",
                       fmt::format("The weight decay of {} is removed with the optimizer.", listInWords(decayed, 3)),

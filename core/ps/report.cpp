@@ -103,6 +103,10 @@ void describePush(const SparseLayout& layout, const Exchange& message, KeyEvent&
     const std::span<const float> gradient = std::span(pushed).last(layout.embedxWidth + 1);
     event.why = fmt::format("{} of {} bring show to {:g} and click to {:g}. ", formatCount(event.count, "id"),
                             formatCount(message.batches, "batch", "batches"), after[at.show], after[at.click]);
+    if (layout.l1 != 0 || layout.l2 != 0)
+        event.why +=
+            fmt::format("Each id adds weight decay to the pushed gradient: {:g} of the weight, and {:g} of its sign. ",
+                        layout.l2, layout.l1);
     if (before.empty() && !layout.startsAtZero)
         event.why += fmt::format("embed_w is drawn, and {} takes it to {:g}.", layout.embed.name(), after[at.embedW]);
     else

@@ -20,24 +20,6 @@ namespace {
 constexpr Bytes kRoomForComputed = Bytes{1} << 27;
 constexpr std::int64_t kMostThreads = 256, kLossRole = 256;
 
-Result<void> checkAction(const Plan& plan, const Job& job, const RunScript& script, const TableAction& action) {
-    using enum TableAction::Kind;
-    if (!script.untilDataEnds && action.after > job.steps)
-        return fail(action.where, "this comes after step {}, but the job has {}", action.after.value_or(0),
-                    formatCount(job.steps, "step"));
-    if (action.table.empty())
-        return {};
-    const auto table = std::ranges::find_if(plan.tables, [&](const Table& one) { return action.concerns(one); });
-    const bool anyKind = action.kind == Save || action.kind == Load;
-    if (table == plan.tables.end() || (!anyKind && table->kind != TableKind::Sparse && table->kind != TableKind::Geo))
-        return fail(action.where, "the job has no {}table '{}'", anyKind ? "" : "sparse ", action.table);
-    if (action.kind == SaveCache && (table->settings.integer("sparse_table_cache_file_num") < 1 ||
-                                     table->settings.integer("enable_sparse_table_cache") == 0))
-        return fail(action.where, "saving the cache of '{}' needs it enabled, with at least one cache file",
-                    action.table);
-    return {};
-}
-
 Result<void> checkInputs(const Job& job, std::span<const ExecutablePtr> mains, int parts) {
     for (const std::string& name : job.fetch)
         if (std::ranges::all_of(mains, [&](const ExecutablePtr& main) { return main->program->find(name) == kNoVar; }))
@@ -241,6 +223,7 @@ Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const 
     run.report = served.report;
     run.parameters = std::move(served.parameters);
     run.tables = std::move(served.tables);
+    run.dense = std::move(served.dense);
     if (!script.data)
         run.assumed = inputs.assumed();
     SS_TRY(collectTrainers(world, actors, run));

@@ -30,6 +30,8 @@ struct TableAction {
     std::string table;
     /// What a load reads; null for a folder that this run has saved.
     std::shared_ptr<const SavedTables> saved;
+    /// The GEO tables that were exported beside those files, which only a corrected job loads.
+    NamedTensors exported;
     /// Days since 1970.
     int day = 0;
     NamedTensors feeds;
@@ -80,6 +82,7 @@ struct PsRun : Run {
     /// Each trainer's first thread's.
     std::vector<Fetched> byTrainer;
     std::vector<TableRows> tables;
+    DenseHistory dense;
     std::vector<ActionResult> actions;
     /// The most that any trainer made.
     int steps = 0;

@@ -40,6 +40,7 @@ ServerActor::ServerActor(Service& service, int index) : m_service(&service), m_i
 void ServerActor::reset() {
     m_sparse.clear();
     m_dense.clear();
+    m_recordedChanges.clear();
     m_batchesCounted = 0;
     const Plan& plan = m_service->plan();
     for (const auto& [table, layout] : m_service->specs().layouts) {
@@ -49,7 +50,8 @@ void ServerActor::reset() {
     }
     for (const Table& table : plan.tables)
         if (table.kind == TableKind::Dense)
-            m_dense.try_emplace(table.id, table, m_index, m_service->servers(), plan.corrected);
+            m_service->applyOwnRates(
+                m_dense.try_emplace(table.id, table, m_index, m_service->servers(), plan.corrected).first->second);
 }
 
 std::shared_ptr<const SparseStore> ServerActor::takeRows(int table) {
@@ -153,9 +155,11 @@ void ServerActor::releaseWaiters(Context& context, Moment now) {
         if (waiters.empty() || std::ssize(waiters) + (excused ? ended : 0) < m_service->workers())
             continue;
         std::vector<Request> released = std::exchange(waiters, {});
-        if (meeting == Meeting::Sync)
+        if (meeting == Meeting::Sync) {
             for (auto& [table, store] : m_dense)
                 store.release(rateFactor());
+            recordSizes(context, now, -1);
+        }
         if (meeting == Meeting::Turn) {
             std::ranges::sort(released, std::greater(),
                               [&](const Request& request) { return exchangeOf(*request.packet).worker; });
@@ -189,7 +193,7 @@ Result<void> ServerActor::serve(const Packet& request, Packet& reply) {
     case Command::Export:
         return serveRows(request, reply);
     case Command::PullDense:
-        reply.rows = weights(request.table);
+        reply.rows = m_dense.at(request.table).weights();
         m_service->keepRows(request.id, reply.rows);
         return {};
     case Command::PushDense:
@@ -273,8 +277,12 @@ void ServerActor::noteStaleness(const Packet& request) {
 
 void ServerActor::recordSizes(Context& context, Moment now, int step) {
     Bytes bytes = 0;
-    for (const auto& [table, store] : m_dense)
+    for (const auto& [table, store] : m_dense) {
         bytes += store.bytes();
+        const auto [recorded, added] = m_recordedChanges.try_emplace(table, store.changes());
+        if (added || std::exchange(recorded->second, store.changes()) != store.changes())
+            m_service->keepDense(store, m_index, now);
+    }
     for (const auto& [table, store] : m_sparse) {
         bytes += store.bytes();
         const auto [recorded, added] = m_recordedRows.try_emplace(table, store.size());

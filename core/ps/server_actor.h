@@ -18,7 +18,7 @@ public:
     std::unique_ptr<Actor> clone() const override { return std::make_unique<ServerActor>(*this); }
 
     std::shared_ptr<const SparseStore> takeRows(int table);
-    std::shared_ptr<const Rows> weights(int table) { return m_dense.at(table).weights(); }
+    DenseStore& dense(int table) { return m_dense.at(table); }
 
 private:
     struct Request {
@@ -55,6 +55,7 @@ private:
     Result<void> save(const Packet& request, Packet& reply);
     Result<void> saveHotRows(const Packet& request, Packet& reply);
     Result<void> load(const Packet& request);
+    Result<void> loadSlice(const Packet& request, std::span<const SavedFile> files);
     void put(int table, Rows rows, MessageId message);
     Result<void> reload(int table, const std::map<std::string, std::string>& files, Moment now);
 
@@ -79,6 +80,8 @@ private:
     /// By table and worker.
     std::map<std::pair<int, ProcessId>, std::vector<Reading>> m_readings;
     std::map<int, std::int64_t> m_recordedRows;
+    /// By dense table: how often it had changed when it was last recorded.
+    std::map<int, std::int64_t> m_recordedChanges;
 
     std::map<Meeting, std::vector<Request>> m_waiters;
     /// Those whose turn has not come, the next one last.

@@ -11,7 +11,7 @@ namespace {
 /// A whole tensor's rows for one server, each as a full row that a pull gives back exactly.
 Rows rowsOfTensor(const SparseLayout& layout, int server, const Tensor& whole) {
     const std::vector<std::size_t> places = layout.embeddingOffsets();
-    const auto width = static_cast<std::int64_t>(places.size());
+    const auto width = static_cast<std::int64_t>(layout.embeddingWidth());
     Rows rows{.width = layout.fullSize()};
     for (std::int64_t id = 0; id < whole.shape().front(); ++id) {
         if (layout.serverOf(static_cast<Key>(id)) != server)
@@ -20,6 +20,11 @@ Rows rowsOfTensor(const SparseLayout& layout, int server, const Tensor& whole) {
         rows.counts.push_back(static_cast<std::uint32_t>(rows.width));
         rows.values.resize(rows.values.size() + rows.width);
         float* row = &rows.values[rows.values.size() - rows.width];
+        if (layout.geo()) {
+            for (std::int64_t column = 0; column < width; ++column)
+                row[column] = static_cast<float>(whole.at(id * width + column));
+            continue;
+        }
         layout.embed.start({row + layout.at.embedW, 1}, row + layout.at.embedState, std::nullopt);
         layout.embedx.start({row + layout.at.embedxW, layout.embedxWidth}, row + layout.at.embedxState, std::nullopt);
         for (std::int64_t column = 0; column < width; ++column)
@@ -74,6 +79,8 @@ Result<void> ServerActor::save(const Packet& request, Packet& reply) {
     const Table& table = m_service->plan().tables[request.table];
     if (table.kind == TableKind::Dense) {
         reply.files = {saveDense(m_dense.at(table.id), m_index, request.path)};
+        if (m_service->plan().corrected && table.optimizer.name == "adam")
+            reply.files.push_back(savePowers(m_dense.at(table.id), m_index, request.path));
         return {};
     }
     SparseStore& store = m_sparse.at(table.id);
@@ -124,6 +131,28 @@ void ServerActor::put(int table, Rows rows, MessageId message) {
     m_service->keepRows(message, std::make_shared<const Rows>(std::move(rows)));
 }
 
+Result<void> ServerActor::loadSlice(const Packet& request, std::span<const SavedFile> files) {
+    DenseStore& store = m_dense.at(request.table);
+    const bool corrected = m_service->plan().corrected;
+    const Result<void> loaded = loadDense(store, files, 0, static_cast<std::size_t>(store.table().height), corrected);
+    if (!loaded && loaded.error().code == kDenseLoadAborts) {
+        Finding finding = aboutTable(
+            store.table(), Severity::Error, std::string(kDenseLoadAborts),
+            fmt::format("Server {} aborts in the load of dense table {}: {}.", m_index, request.table,
+                        loaded.error().message),
+            "Choose a number of servers that leaves none with exactly one weight, or load on as many as saved.");
+        finding.evidence = {"A server with exactly one weight takes the optimizer's single numbers, such as its rate, "
+                            "for further columns."};
+        finding.place.source = loaded.error().where;
+        return m_service->stop(std::move(finding));
+    }
+    SS_TRY(loaded);
+    const auto powers = request.saved->find(powersKey(request.table));
+    if (!corrected || powers == request.saved->end())
+        return {};
+    return loadPowers(store, powers->second[std::min<std::size_t>(m_index, powers->second.size() - 1)]);
+}
+
 /// Without files, the rows come from the job's `parameters`.
 Result<void> ServerActor::load(const Packet& request) {
     const Table& table = m_service->plan().tables[request.table];
@@ -132,9 +161,14 @@ Result<void> ServerActor::load(const Packet& request) {
     if (request.saved && found != request.saved->end())
         files = found->second;
     if (table.kind == TableKind::Dense)
-        return loadDense(m_dense.at(table.id), files, 0, static_cast<std::size_t>(table.height));
+        return loadSlice(request, files);
     const SparseLayout& layout = m_sparse.at(table.id).layout();
-    if (!request.saved) {
+    if (layout.geo()) {
+        Rows rows = rowsOfTensor(layout, m_index, request.whole);
+        for (std::vector<Key>& dirty : m_dirty.at(table.id))
+            dirty.insert(dirty.end(), rows.keys.begin(), rows.keys.end());
+        put(table.id, std::move(rows), request.id);
+    } else if (!request.saved) {
         put(table.id, rowsOfTensor(layout, m_index, m_service->job().parameters.at(table.name)), request.id);
     } else if (files.size() == layout.shards || (layout.corrected && !files.empty())) {
         put(table.id, SS_TRY(readShards(layout, m_index, files, files.size())), request.id);
@@ -157,8 +191,13 @@ Result<void> ServerActor::reload(int table, const std::map<std::string, std::str
         own.push_back({file->first, file->second});
     if (own.empty())
         return {};
-    if (const auto dense = m_dense.find(table); dense != m_dense.end())
-        return loadDense(dense->second, own, dense->second.first(), dense->second.weights()->values.size());
+    if (const auto dense = m_dense.find(table); dense != m_dense.end()) {
+        DenseStore& store = dense->second;
+        if (const auto powers = files.find(savePowers(store, m_index, m_service->lastCheckpoint).name);
+            powers != files.end())
+            SS_TRY(loadPowers(store, {powers->first, powers->second}));
+        return loadDense(store, own, store.first(), store.weights()->values.size(), m_service->plan().corrected);
+    }
     const SparseLayout& layout = m_sparse.at(table).layout();
     Rows rows = SS_TRY(readShards(layout, m_index, own, layout.shards, layout.shardsOf(m_index).first));
     put(table, std::move(rows), logOwn(Command::Load, table, now));

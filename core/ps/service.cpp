@@ -1,6 +1,7 @@
 #include "ps/service.h"
 
 #include "base/units.h"
+#include "ps/own_updates.h"
 #include "ps/run_findings.h"
 #include "ps/server_actor.h"
 #include "sim/engine.h"
@@ -13,6 +14,8 @@ namespace {
 /// The keys and floats of all messages together, and the floats of one dense message.
 constexpr Bytes kMostMessageBytes = Bytes{3} << 29;
 constexpr std::size_t kMostDenseFloatsKept = 1 << 14;
+/// The versions of all dense slices together.
+constexpr Bytes kMostDenseHistory = Bytes{1} << 26;
 /// A GEO trainer's own copy of a table.
 constexpr std::int64_t kMostLocalFloats = std::int64_t{1} << 28;
 
@@ -62,6 +65,9 @@ Result<Service> Service::make(std::shared_ptr<const Plan> plan, const Job& job, 
     report.servers = plan->config.servers;
     report.specs = std::make_shared<const TableSpecs>(SS_TRY(TableSpecs::of(*plan, job.seed)));
     report.servedOrder.resize(report.servers);
+    for (const auto& [name, own] : heededUpdatesOf(*plan))
+        if (own.rate.value_or(1) != 1)
+            service.m_ownRates[name] = static_cast<float>(own.rate.value_or(1));
     report.plan = std::move(plan);
     return service;
 }
@@ -119,6 +125,21 @@ void Service::keepRows(MessageId message, std::shared_ptr<const Rows> rows) {
         exchange.rows = std::move(rows);
 }
 
+void Service::keepDense(const DenseStore& store, int server, Moment now) {
+    const bool keeps = m_job->fidelity == Fidelity::Values && (m_denseBytes += store.bytes()) <= kMostDenseHistory;
+    m_dense[{store.table().id, server}].push_back(
+        {now, keeps ? std::make_shared<const Rows>(store.snapshot()) : nullptr});
+}
+
+void Service::applyOwnRates(DenseStore& store) const {
+    std::size_t next = 0;
+    for (const Variable* variable : variablesOf(store.table().id)) {
+        const std::size_t first = std::exchange(next, next + elementCount(variable->shape.value_or(Shape())));
+        if (const auto own = m_ownRates.find(variable->name); own != m_ownRates.end())
+            store.scaleRate(first, next, own->second);
+    }
+}
+
 void Service::addPoint(std::vector<Series>& all, const Series& which, Point point) {
     const auto [entry, added] = m_series.try_emplace({&all, which.worker, which.server, which.table}, all.size());
     if (added)
@@ -154,8 +175,13 @@ Service::Results Service::finish(Engine& engine) {
         if (table.kind != TableKind::Dense)
             continue;
         Floats all;
-        for (int index = 0; index < servers(); ++index)
-            std::ranges::copy(server(index).weights(table.id)->values, std::back_inserter(all));
+        for (int index = 0; index < servers(); ++index) {
+            DenseStore& store = server(index).dense(table.id);
+            std::ranges::copy(store.weights()->values, std::back_inserter(all));
+            if (std::vector<DenseVersion>& versions = m_dense[{table.id, index}];
+                !versions.empty() && !versions.back().rows && m_job->fidelity == Fidelity::Values)
+                versions.back().rows = std::make_shared<const Rows>(store.snapshot());
+        }
         auto next = all.begin();
         for (const Variable* variable : variablesOf(table.id)) {
             const Shape shape = variable->shape.value_or(Shape());
@@ -183,6 +209,7 @@ Service::Results Service::finish(Engine& engine) {
         std::ranges::sort(*all, {}, [](const Series& one) { return std::tuple(one.table, one.worker, one.server); });
     for (Finding& finding : findingsOfTraffic(*m_report, *m_recording, m_job->cluster, results.tables))
         note(std::move(finding));
+    results.dense = std::move(m_dense);
     results.findings = std::move(m_findings);
     return results;
 }

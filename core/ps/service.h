@@ -10,6 +10,7 @@ class Engine;
 
 namespace shardscope::ps {
 
+class DenseStore;
 class SparseStore;
 
 /// The code of an error that is no fault of the input: the job itself fails, and a finding says why.
@@ -22,6 +23,20 @@ struct SavedFile {
 };
 /// A saved folder's files by table id, each table's in name order.
 using SavedTables = std::map<int, std::vector<SavedFile>>;
+/// A corrected job saves dense Adam's powers in "powers_001". Among saved tables, those files have a key of their own.
+inline constexpr std::string_view kPowersFolder = "powers_";
+constexpr int powersKey(int table) {
+    return -1 - table;
+}
+
+/// A server's slice of a dense table, from some moment on.
+struct DenseVersion {
+    Moment since = 0;
+    /// A row for each weight. Null if there was no room to keep it, or if the job has no values.
+    std::shared_ptr<const Rows> rows;
+};
+/// By table and server, in order of time.
+using DenseHistory = std::map<std::pair<int, int>, std::vector<DenseVersion>>;
 
 enum class Meeting : std::uint8_t {
     /// Between a flush and what follows it. Workers that are at `End` are not waited for.
@@ -45,6 +60,8 @@ struct Packet final : Payload {
     std::string path;
     int mode = 0;
     std::shared_ptr<const SavedTables> saved;
+    /// For a GEO table, a load takes the whole of it.
+    Tensor whole;
     /// A count of rows or batches, a cache threshold or a day; and, in a table's statistics, its full rows.
     double number = 0;
     std::int64_t fullRows = 0;
@@ -81,6 +98,7 @@ public:
         /// The servers' dense values.
         NamedTensors parameters;
         std::vector<TableRows> tables;
+        DenseHistory dense;
         /// About the tables and the servers: defects that were met, hot and idle servers, barriers.
         std::vector<Finding> findings;
     };
@@ -112,6 +130,10 @@ public:
     void post(Context& context, LaneId from, LaneId to, Bytes bytes, Packet packet, Moment now) const;
     /// Keeps what a message carries, while there is room.
     void keepRows(MessageId message, std::shared_ptr<const Rows> rows);
+    /// Keeps a dense slice's values, while there is room.
+    void keepDense(const DenseStore& store, int server, Moment now);
+    /// A corrected job gives some parameters a rate of their own.
+    void applyOwnRates(DenseStore& store) const;
     void addPoint(std::vector<Series>& all, const Series& which, Point point);
     /// Adds a finding, unless one with its code and table is there.
     void note(Finding finding);
@@ -131,6 +153,9 @@ private:
     std::shared_ptr<PsReport> m_report;
     SiteId m_firstSite = 0;
     Bytes m_keptBytes = 0;
+    DenseHistory m_dense;
+    Bytes m_denseBytes = 0;
+    std::map<std::string, float> m_ownRates;
     std::map<std::tuple<const void*, int, int, int>, std::size_t> m_series;
     std::vector<Finding> m_findings;
 };

@@ -70,6 +70,14 @@ Result<Floats> rowOf(const SparseLayout& layout, Words words) {
     return row;
 }
 
+/// Read as doubles, since a power may have decayed below the least normal float.
+Result<void> readPowers(DenseStore& store, Words words) {
+    const double first = SS_TRY(numberOf<double>(words[0]));
+    const double second = SS_TRY(numberOf<double>(words[1]));
+    store.setPowers(static_cast<float>(first), static_cast<float>(second));
+    return {};
+}
+
 } // namespace
 
 SavedShards saveShards(SparseStore& store, const Table& table, int server, const std::string& folder, int mode) {
@@ -164,21 +172,48 @@ SavedFile saveDense(DenseStore& store, int server, const std::string& folder) {
             const float value = array != nullptr ? (*array)[i] : 0;
             text += fixed ? fmt::format("{:.6f} ", value) : fmt::format("{:g} ", value);
         }
+        for (const float value : store.savesScalars() && !fixed ? store.scalars() : Floats())
+            text += fmt::format("{:g} ", value);
         text.back() = '\n';
     }
     return {fmt::format("{}/{:03}/part-{:03}.gz", folder, store.table().id, server), std::move(text)};
 }
 
-Result<void> loadDense(DenseStore& store, std::span<const SavedFile> files, std::size_t first, std::size_t count) {
+SavedFile savePowers(const DenseStore& store, int server, const std::string& folder) {
+    return {fmt::format("{}/{}{:03}/part-{:03}", folder, kPowersFolder, store.table().id, server),
+            fmt::format("{} {}\n", store.powers().first, store.powers().second)};
+}
+
+Result<void> loadPowers(DenseStore& store, const SavedFile& file) {
+    return forEachLine(file, [&](Words words) -> Result<void> {
+        if (words.size() != 2)
+            return fail("Adam has 2 powers, but this line has {}", words.size());
+        return readPowers(store, words);
+    });
+}
+
+Result<void> loadDense(DenseStore& store, std::span<const SavedFile> files, std::size_t first, std::size_t count,
+                       bool corrected) {
     const std::vector<Floats*> arrays = store.columns();
+    const std::size_t longLine = arrays.size() + store.scalars().size();
+    const std::size_t expected = store.savesScalars() ? longLine : arrays.size();
+    std::optional<Error> aborted;
     std::size_t line = first;
     for (const SavedFile& file : files) {
         SS_TRY(forEachLine(file, [&](Words words) -> Result<void> {
-            if (words.size() != arrays.size())
+            if (words.size() != arrays.size() && words.size() != longLine)
                 return fail("a line of a {} table has {}, but this has {}", store.table().optimizer.name,
                             formatCount(std::ssize(arrays), "value"), words.size());
             const bool own = line >= store.first() && line - store.first() < arrays.front()->size();
-            for (std::size_t i = 0; own && i < words.size(); ++i)
+            if (own && words.size() != expected && !corrected && !aborted)
+                aborted =
+                    Error{fmt::format("it expects {} for weight {}, and finds {}",
+                                      formatCount(static_cast<std::int64_t>(expected), "value"), line, words.size()),
+                          {file.name},
+                          std::string(kDenseLoadAborts)};
+            if (own && words.size() == longLine && store.table().optimizer.name == "adam" && store.savesScalars())
+                SS_TRY(readPowers(store, words.subspan(arrays.size())));
+            for (std::size_t i = 0; own && i < arrays.size(); ++i)
                 if (arrays[i] != nullptr)
                     (*arrays[i])[line - store.first()] = static_cast<float>(SS_TRY(numberOf<double>(words[i])));
             ++line;
@@ -188,7 +223,7 @@ Result<void> loadDense(DenseStore& store, std::span<const SavedFile> files, std:
     if (line - first != count)
         return fail("dense table {} has {} weights, but its saved files have {}", store.table().id, count,
                     line - first);
-    return {};
+    return aborted ? Result<void>(Failure(*aborted)) : Result<void>();
 }
 
 } // namespace shardscope::ps

@@ -30,7 +30,14 @@ Result<Rows> readShards(const SparseLayout& layout, int server, std::span<const 
                         Key firstShard = 0);
 
 SavedFile saveDense(DenseStore& store, int server, const std::string& folder);
+/// Adam's powers, which only a corrected job saves. Their folder is one that Paddle's servers do not read.
+SavedFile savePowers(const DenseStore& store, int server, const std::string& folder);
+Result<void> loadPowers(DenseStore& store, const SavedFile& file);
+
+/// The code of `loadDense`'s error for a line that Paddle writes, but that aborts this server.
+inline constexpr std::string_view kDenseLoadAborts = "dense_load_aborts";
 /// `files` hold `count` lines, the first of which is for the table's weight number `first`.
-Result<void> loadDense(DenseStore& store, std::span<const SavedFile> files, std::size_t first, std::size_t count);
+Result<void> loadDense(DenseStore& store, std::span<const SavedFile> files, std::size_t first, std::size_t count,
+                       bool corrected);
 
 } // namespace shardscope::ps

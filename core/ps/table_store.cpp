@@ -1,6 +1,7 @@
 #include "ps/table_store.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace shardscope::ps {
 
@@ -138,7 +139,17 @@ void SparseStore::push(Key key, std::span<const float> pushed, std::uint32_t cou
     const SparseLayout::Offsets& at = m_layout.at;
     const float show = pushed[1], click = pushed[2];
     const float divisor = !m_layout.scalesByShow || (m_layout.corrected && show == 0) ? 1 : show;
-    const std::span<const float> gradient = pushed.last(m_layout.embedxWidth + 1);
+    std::span<const float> gradient = pushed.last(m_layout.embedxWidth + 1);
+    Floats decayed;
+    if (m_layout.l1 != 0 || m_layout.l2 != 0) {
+        decayed.assign(gradient.begin(), gradient.end());
+        for (std::size_t i = 0; i < (m_states[slot].full ? decayed.size() : 1); ++i) {
+            const float weight = row[i == 0 ? at.embedW : at.embedxW + i - 1];
+            const float onSign = weight == 0 ? 0 : std::copysign(m_layout.l1, weight);
+            decayed[i] += static_cast<float>(count) * (onSign + m_layout.l2 * weight);
+        }
+        gradient = decayed;
+    }
     row[at.slot] = pushed[0];
     row[at.unseenDays] = 0;
     row[at.deltaScore] += m_layout.score(show, click);

@@ -22,7 +22,8 @@ Client::Options clientOptions(const World& world) {
 } // namespace
 
 TrainerActor::TrainerActor(const World& world, int index)
-    : m_world(&world), m_index(index), m_client(world.service, clientOptions(world)), m_threads(world.threads) {}
+    : m_world(&world), m_index(index), m_client(world.service, clientOptions(world)), m_threads(world.threads),
+      m_actions(world.service, world.run) {}
 
 Tensor TrainerActor::parameter(const std::string& name) const {
     const auto found = m_state.find(name);
@@ -75,7 +76,7 @@ Yield TrainerActor::resume(Context& context, const Wakeup& wakeup) {
     process().endedAt = process().steps.back().end = m_now;
     if (!moved)
         m_results.error = moved.error();
-    const bool over = m_finishing && m_chores.empty() && !m_awaited && !m_threads.front().interpreter;
+    const bool over = m_finishing && m_chores.empty() && !m_awaited && !m_acting && !m_threads.front().interpreter;
     return !moved ? Yield::Failed : over ? Yield::Done : Yield::Wait;
 }
 
@@ -91,7 +92,7 @@ void TrainerActor::halt(Context& context, std::span<const Completion> stalled, M
                                                  thread.ticket || stalled.empty() ? kNoDetail : stalled.front().call);
         process().endedAt = thread.waitsSince;
     }
-    if (m_awaited)
+    if (m_awaited || m_acting)
         lanes[m_threads.front().lane].tracks.front().append(process().endedAt = m_awaitedSince, end, m_awaitedSite);
     process().steps.back().end = end;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "ps/client.h"
-#include "ps/run.h"
+#include "ps/action_runner.h"
 #include "ps/value_log.h"
 #include "sim/inputs.h"
 
@@ -116,24 +115,13 @@ private:
     void thenMeet(Meeting meeting);
     void thenRefresh();
     Result<bool> doChores();
+    NamedTensors parameters() const;
     Result<void> connect();
     bool pausesAfter(int steps) const;
     void pause(int steps);
     Result<void> finish();
     void thenAct(int steps, bool last);
-
-    // trainer_actions.cpp: the actions.
     Result<void> act(std::size_t index);
-    /// Asks every server about one table, and then hands `take` the replies.
-    void thenAsk(Packet request, std::function<void(TrainerActor&, std::span<const PacketPtr>)> take = {});
-    Result<void> save(const TableAction& action);
-    void saveTable(const TableAction& action, const Table& table);
-    void commitFiles(const TableAction& action);
-    void saveModel(const TableAction& action, const ProgramPtr& model);
-    void saveHotRows(const TableAction& action, const Table& table);
-    void load(const TableAction& action);
-    void setDate(const TableAction& action);
-    void note(const TableAction& action, Severity severity, std::string code, std::string message, std::string fix);
 
     const World* m_world;
     int m_index;
@@ -152,12 +140,10 @@ private:
     std::optional<Ticket> m_awaited;
     SiteId m_awaitedSite = 0;
     Moment m_awaitedSince = 0;
-    std::vector<PacketPtr> m_replies;
+    ActionRunner m_actions;
+    bool m_acting = false;
     std::set<std::size_t> m_actionsDone;
     const TableAction* m_inferring = nullptr;
-    /// What the servers have written of the save that is under way.
-    std::vector<SavedFile> m_unsaved;
-    std::optional<int> m_day;
     bool m_finishing = false;
     TrainerResults m_results;
 };

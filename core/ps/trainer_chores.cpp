@@ -41,10 +41,12 @@ Result<bool> TrainerActor::doChores() {
             return !thread.parked || thread.interpreter || !thread.programs.empty();
         }))
         return false;
-    if (m_awaited) {
-        if (!m_client.done(*m_awaited))
+    if (m_awaited || m_acting) {
+        if (!(m_awaited ? m_client.done(*m_awaited) : SS_TRY(m_actions.advance(m_client, *m_context, m_now))))
             return false;
-        m_replies = m_client.takeReplies(std::exchange(m_awaited, std::nullopt).value_or(0));
+        if (const std::optional<Ticket> ticket = std::exchange(m_awaited, std::nullopt))
+            m_client.take(*ticket);
+        m_acting = false;
         if (m_now > m_awaitedSince)
             m_context->recording().lanes[m_threads.front().lane].tracks.front().append(m_awaitedSince, m_now,
                                                                                        m_awaitedSite);
@@ -66,6 +68,13 @@ Result<bool> TrainerActor::doChores() {
     return true;
 }
 
+NamedTensors TrainerActor::parameters() const {
+    NamedTensors all;
+    for (const auto& [name, value] : m_state)
+        all.emplace(name, value.tensor());
+    return all;
+}
+
 Result<void> TrainerActor::connect() {
     for (const ExecutablePtr& main : m_world->mains) {
         for (VarId id = 0; id < std::ssize(main->program->variables()); ++id) {
@@ -80,13 +89,10 @@ Result<void> TrainerActor::connect() {
         }
     }
     thenAwait(m_world->flushSite, [](TrainerActor& self) {
-        NamedTensors parameters;
-        for (const auto& [name, value] : self.m_state)
-            parameters.emplace(name, value.tensor());
         std::vector<int> tables;
         for (const Table& table : self.m_world->plan.tables)
             tables.push_back(table.id);
-        return self.m_client.start(*self.m_context, self.m_now, parameters, tables,
+        return self.m_client.start(*self.m_context, self.m_now, self.parameters(), tables,
                                    self.m_index == 0 ? tables : std::vector<int>());
     });
     return {};
@@ -165,6 +171,29 @@ void TrainerActor::thenAct(int steps, bool last) {
         if (action.kind == TableAction::Kind::Load)
             thenRefresh();
     }
+}
+
+Result<void> TrainerActor::act(std::size_t index) {
+    const TableAction& action = m_world->script.actions[index];
+    const World::Prepared& prepared = m_world->prepared[index];
+    if (action.kind != TableAction::Kind::Infer) {
+        m_actions.begin(action, prepared.model, parameters());
+        m_acting = true;
+        m_awaitedSite = m_world->actionSite;
+        m_awaitedSince = m_now;
+        return {};
+    }
+    m_world->run.actions.push_back({.kind = action.kind});
+    m_inferring = &action;
+    for (const NamedTensors& batch : prepared.batches)
+        then([&prepared, &batch](TrainerActor& self) -> Result<void> {
+            Thread& thread = self.m_threads.front();
+            thread.purpose = Purpose::Inference;
+            thread.feeds = batch;
+            thread.programs = {prepared.executable};
+            return {};
+        });
+    return {};
 }
 
 } // namespace shardscope::ps

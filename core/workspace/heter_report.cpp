@@ -7,6 +7,8 @@
 #include "io/heter_scenario.h"
 #include "io/npz.h"
 #include "io/ps_batches.h"
+#include "io/ps_run_files.h"
+#include "io/ps_saves.h"
 #include "io/yaml_field.h"
 #include "ps/planning.h"
 #include "sim/value_vault.h"
@@ -14,6 +16,7 @@
 #include "workspace/ps_plan.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace shardscope {
 namespace {
@@ -30,6 +33,22 @@ int stepsInFeeds(const Job& job, const Program& main) {
     return 1;
 }
 
+/// One pass: the whole steps that the trainer with the least data can make, and at least one.
+Result<int> stepsInData(const heter::Setup& setup, Progress& progress) {
+    const ps::Config& config = setup.request.config;
+    progress.begin("Counting the batches");
+    int fewest = std::numeric_limits<int>::max();
+    for (int trainer = 0; trainer < config.trainers; ++trainer) {
+        const auto stream = SS_TRY(setup.samples->open(trainer, config.trainers));
+        int batches = 0;
+        for (; batches < fewest && SS_TRY(stream->next()); ++batches)
+            if (progress.stopRequested())
+                return cancelled();
+        fewest = batches;
+    }
+    return std::max(fewest / setup.settings.threads / config.microBatches, 1);
+}
+
 Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& options, Progress& progress) {
     const std::vector<std::string> read = {"title",  "about", "program", "startup", "sources",  "parameters", "feeds",
                                            "steps",  "fetch", "seed",    "cluster", "fidelity", "corrected",  "assume",
@@ -38,9 +57,6 @@ Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& o
     for (const auto& [key, place] : scenario.keys)
         if (std::ranges::count(read, key) == 0 && !options.planOnly)
             return fail(place, "a heter or federated job cannot be run with '{}'", key);
-    for (const char* key : {"actions", "initial_rows", "flush_every", "predict"})
-        if (const YamlField* stray = scenario.section("ps")->find(key); stray != nullptr && !options.planOnly)
-            return fail(stray->keyPlace, "a heter or federated job cannot be run with '{}'", key);
     const Program& main = *setup.request.programs.front().main;
     Job& job = setup.job;
     job = {.seed = scenario.seed, .fetch = scenario.fetch, .assume = scenario.assume};
@@ -57,6 +73,10 @@ Result<heter::Setup> heterSetupOf(const Scenario& scenario, const OpenOptions& o
     if (const YamlField* data = scenario.section("data"))
         setup.samples = SS_TRY(readSampleSource(*data, scenario.file.parent_path(), main));
     job.steps = options.steps.value_or(scenario.steps.value_or(stepsInFeeds(job, main)));
+    if (!options.planOnly)
+        setup.script = SS_TRY(readRunScript(scenario));
+    if (setup.samples && !options.steps && !scenario.steps && !options.planOnly)
+        job.steps = SS_TRY(stepsInData(setup, progress));
     job.interventions = SS_TRY(readInterventions(scenario));
     // As two ranks of the uncut program, since several workers share each batch.
     Job whole = job;
@@ -87,7 +107,9 @@ bool hasFairTwin(const HeterReport& report, const Run& run) {
     const ps::Config& config = setup.request.config;
     const bool whole = config.trainers * setup.settings.threads * config.microBatches == 1;
     if (run.outcome != Outcome::Finished || setup.job.fidelity != Fidelity::Values || config.mode != ps::Mode::Sync ||
-        setup.samples || setup.job.interventions || !(whole || report.flows->cutsBatches) || !config.scheduler.empty())
+        setup.samples || setup.job.interventions || !(whole || report.flows->cutsBatches) ||
+        !config.scheduler.empty() ||
+        std::ranges::count(setup.script.actions, ps::TableAction::Kind::Load, &ps::TableAction::kind) > 0)
         return false;
     const std::vector<Op>& ops = report.planned.source->blocks.front().ops;
     return (whole || canonicalName(ops[report.outline.forward.back()]).starts_with("mean")) &&
@@ -169,7 +191,9 @@ Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progr
     const ps::Config& config = setup.request.config;
     const double flops = (report->profile ? report->profile->flops : 0) * config.trainers * setup.settings.threads *
                          config.microBatches * setup.job.steps;
-    const std::optional<Fidelity> wanted = options.fidelity ? options.fidelity : scenario.fidelity;
+    std::optional<Fidelity> wanted = options.fidelity ? options.fidelity : scenario.fidelity;
+    if (!wanted && !setup.script.actions.empty())
+        wanted = Fidelity::Values;
     setup.job.fidelity = wanted.value_or(flops > kMostHeterFlops ? Fidelity::Shapes : Fidelity::Values);
     if (!wanted && setup.job.fidelity == Fidelity::Shapes)
         workspace.assumed.push_back(
@@ -187,9 +211,10 @@ Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progr
     if (const int parts = config.trainers * setup.settings.threads * config.microBatches; parts > 1)
         job->pipeline = Pipeline{.schedule = Schedule::FThenB, .microBatches = config.microBatches};
     workspace.job = job;
-    workspace.run = std::make_shared<const Run>(std::move(result.run));
+    SS_TRY(encodeSaves(result.run, progress));
+    workspace.ps = result.run.report;
+    workspace.run = std::make_shared<const ps::PsRun>(std::move(result.run));
     workspace.recording = workspace.run->recording;
-    workspace.ps = result.served.report;
     std::ranges::copy(workspace.run->findings, std::back_inserter(workspace.findings));
     std::ranges::copy(workspace.run->assumed, std::back_inserter(workspace.assumed));
     assumeMachines(*report, scenario, workspace.assumed);

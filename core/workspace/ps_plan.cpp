@@ -1,9 +1,11 @@
 #include "workspace/ps_plan.h"
 
 #include "heter/run.h"
+#include "io/cluster_file.h"
 #include "io/heter_scenario.h"
 #include "io/ps_scenario.h"
 #include "io/recognise.h"
+#include "ps/auto_mode.h"
 #include "workspace/bare_inputs.h"
 
 namespace shardscope {
@@ -48,14 +50,21 @@ Result<PsInputs> readPsInputs(const Scenario& scenario, bool corrected, Progress
     }
     if (!section.inference.empty())
         request.inference = SS_TRY(programs.read({.file = section.inference, .where = request.config.where}));
+    if (section.choosesMode)
+        read.chosenMode = ps::chooseAutoMode(
+            request, SS_TRY(loadCluster(scenario.cluster.empty() ? "cpu" : scenario.cluster)).device.memory);
     return read;
 }
 
 Result<PlannedPsJob> planPsJob(const Scenario& scenario, bool corrected, Progress& progress, bool allowSplit) {
     PsInputs read = SS_TRY(readPsInputs(scenario, corrected, progress, allowSplit));
     progress.begin("Planning tables and trainers");
-    if (!read.request.config.isSplit())
-        return PlannedPsJob{SS_TRY(ps::planJob(read.request)), std::move(read.inputs)};
+    if (!read.request.config.isSplit()) {
+        PlannedPsJob planned{SS_TRY(ps::planJob(read.request)), std::move(read.inputs)};
+        if (read.chosenMode)
+            planned.plan.findings.push_back(*read.chosenMode);
+        return planned;
+    }
     // Of the settings only the moves change a plan, so any cluster will do.
     const heter::Settings settings = SS_TRY(readHeterSettings(scenario, read.request.config, {}));
     heter::Planned stages = SS_TRY(heter::planStages(read.request, settings));

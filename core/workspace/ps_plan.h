@@ -13,6 +13,8 @@ struct PsInputs {
     ps::Request request;
     /// Every file that was read.
     std::vector<std::filesystem::path> inputs;
+    /// What a strategy with `auto` chose, and why.
+    std::optional<Finding> chosenMode;
 };
 
 /// Reads what a scenario's `ps` section names, and plans nothing.

@@ -73,6 +73,22 @@ Result<Job> psJobOf(const Scenario& scenario, const OpenOptions& options, const 
     return job;
 }
 
+Result<Tensor> readSavedTensor(const fs::path& file, Progress& progress) {
+    const checkpoint::Checkpoint saved = SS_TRY(checkpoint::readTensorFile(file));
+    if (saved.tensors.size() != 1)
+        return fail(Location{file.string()}, "the file must hold one tensor, but has {}", saved.tensors.size());
+    return checkpoint::loadTensor(saved.tensors.begin()->second, progress);
+}
+
+Result<void> readExportedTables(const ps::Plan& plan, ps::TableAction& load, Progress& progress) {
+    for (const ps::Table& table : plan.tables) {
+        const fs::path file = fs::path(load.path) / table.name;
+        if (std::error_code error; table.kind == ps::TableKind::Geo && fs::is_regular_file(file, error))
+            load.exported[table.name] = SS_TRY(readSavedTensor(file, progress));
+    }
+    return {};
+}
+
 /// A new inference job loads each dense variable that has a file in the folder. `save_inference_model` puts them in
 /// `dnn_plugin`, where Paddle does not look.
 Result<void> loadDenseFiles(const fs::path& folder, const Location& where, const ps::Plan& plan, Job& job,
@@ -91,10 +107,7 @@ Result<void> loadDenseFiles(const fs::path& folder, const Location& where, const
             misplaced = misplaced || fs::is_regular_file(inPlugin, error);
             continue;
         }
-        const checkpoint::Checkpoint saved = SS_TRY(checkpoint::readTensorFile(file));
-        if (saved.tensors.size() != 1)
-            return fail(Location{file.string()}, "the file must hold one tensor, but has {}", saved.tensors.size());
-        job.parameters[name] = SS_TRY(checkpoint::loadTensor(saved.tensors.begin()->second, progress));
+        job.parameters[name] = SS_TRY(readSavedTensor(file, progress));
     }
     if (!missed.empty())
         findings.push_back(
@@ -154,6 +167,9 @@ Result<void> runPsJob(Workspace& workspace, const OpenOptions& options, Progress
     SS_TRY(checkPsKeys(scenario, options));
     const auto job = std::make_shared<Job>(SS_TRY(psJobOf(scenario, options, *plan, workspace.assumed)));
     ps::RunScript script = SS_TRY(readRunScript(scenario));
+    for (ps::TableAction& action : script.actions)
+        if (action.saved && plan->corrected)
+            SS_TRY(readExportedTables(*plan, action, progress));
     if (script.predicts)
         SS_TRY(prepareToPredict(scenario, *plan, *job, workspace.findings, progress));
     if (const YamlField* data = scenario.section("data"))
@@ -183,8 +199,8 @@ Result<void> runPsJob(Workspace& workspace, const OpenOptions& options, Progress
 }
 
 const ps::PsRun* psRunOf(const Workspace& workspace) {
-    // Any other scenario with `ps` gets its run from `runPsJob` alone.
-    const bool served = workspace.scenario && workspace.scenario->keys.contains("ps") && !workspace.heter;
+    // A scenario with `ps` gets its run from `runPsJob` or `runHeterJob` alone.
+    const bool served = workspace.scenario && workspace.scenario->keys.contains("ps");
     return served ? static_cast<const ps::PsRun*>(workspace.run.get()) : nullptr;
 }
 

@@ -53,13 +53,13 @@ Result<void> compareSyncWithOneDevice(Workspace& workspace, const ps::RunScript&
     // A program whose batch size is fixed cannot take the joined batch.
     if (!twin || twin->outcome != Outcome::Finished)
         return !twin && twin.error().cancelled() ? Result<void>(cancelled()) : Result<void>();
+    workspace.twin = std::make_shared<const Run>(*twin);
     for (const auto& [name, ours] : workspace.run->parameters) {
         const auto theirs = twin->parameters.find(name);
         if (theirs == twin->parameters.end() || !theirs->second.known() || theirs->second.count() != ours.count())
             return {};
         if (const double gap = relativeGap(ours, theirs->second); gap > kTolerance) {
             workspace.matchesOneDevice = false;
-            workspace.twin = std::make_shared<const Run>(*twin);
             if (auto first = firstWrongWeight(*workspace.recording, *twin)) {
                 workspace.findings.push_back(findingOf(*workspace.recording, *first));
                 workspace.divergence = std::make_shared<const Divergence>(std::move(*first));
@@ -70,8 +70,9 @@ Result<void> compareSyncWithOneDevice(Workspace& workspace, const ps::RunScript&
                  .code = "differs_from_one_device",
                  .message = fmt::format("After the last step '{}' differs from one device's by {:.2g} of its size.",
                                         name, gap),
-                 .evidence =
-                     {"The servers step on the mean of the trainers' gradients, with no weight decay and one rate."},
+                 .evidence = {plan.corrected ? "The servers step on the mean of the trainers' gradients."
+                                             : "The servers step on the mean of the trainers' gradients, with no "
+                                               "weight decay and one rate."},
                  .fix = "Use a loss that is a mean over the batch.",
                  .place = {.variable = name},
                  .details = {{"variable", name}}});

@@ -98,6 +98,22 @@ class HeterRunTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void suggestionsFitTheDevicesMemory() {
+        heter::Setup setup = heter::withDesign(test::trainingSetup(test::chainOfLayers({64, 64, 64, 64}, 4096)),
+                                               {{0, 3}, {"cpu", "gpu"}, {1, 1}});
+        const auto suggest = [&](Bytes memory) {
+            Progress progress;
+            setup.settings.devices.at("gpu").device.memory = memory;
+            return must(heter::suggestDesigns(setup, {}, progress));
+        };
+        // Each op makes 1 MiB, and as much comes over the cut.
+        QVERIFY(suggest(64 << 20).best.at(0).design.starts.at(1) <= 3);
+        const heter::Suggestion tight = suggest(5 << 20);
+        QCOMPARE(tight.best.at(0).design.starts.at(1), 6);
+        VERIFY_CONTAINS(tight.summary(), "too large for memory");
+        VERIFY_CONTAINS(suggest(1 << 10).summary(), "Nothing fits the memory");
+    }
+
     void randomSplitsTrainAsOneDeviceDoes() {
         int compared = 0, refused = 0;
         for (std::uint64_t seed = 0; seed < 40; ++seed) {

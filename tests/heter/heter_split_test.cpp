@@ -300,6 +300,31 @@ private Q_SLOTS:
         VERIFY_CONTAINS(job("mixed", "").message("party_order"), "Party A reads 'c'");
     }
 
+    void aValueThatBypassesTheJointIsNotOnPaddlesList() {
+        HeterModel model;
+        model.layer("gpu:0", "x", "w0", "a").op("gpu:2", "assign", {"a"}, "cut").layer("gpu:1", "y", "w1", "b");
+        model.op("gpu:3", "add", {"cut", "b"}, "c").op("gpu:1", "mul", {"c", "a"}, "loss");
+        const SplitOutcome outcome = splitOf(model.request({1}, true));
+        QCOMPARE(outcome.crossing(0), (Texts{"a", "cut"}));
+        VERIFY_CONTAINS(outcome.message("cut_lists_differ"), "needs a, which");
+    }
+
+    void aTensorThatCrossesForItsShapeIsUnused() {
+        HeterModel model;
+        model.layer("cpu", "x", "w0", "a").op("gpu", "fill_any_like", {"side"}, "ones");
+        const SplitOutcome outcome = splitOf(model.op("gpu", "mul", {"a", "ones"}, "loss").request({1}));
+        VERIFY_CONTAINS(outcome.message("unused_tensor"), "carries side, whose elements");
+    }
+
+    void refusesAnOpWithABlock() {
+        ps::Request request = threeStages("w2").request({1, 1});
+        Program main = *request.programs[0].main;
+        main.blocks.emplace_back();
+        main.blocks[0].ops[2].blocks = {1};
+        request.programs[0].main = std::make_shared<const Program>(std::move(main));
+        VERIFY_CONTAINS(splitOf(request).message("control_flow"), "op 2");
+    }
+
     void badInputNamesItsPlace() {
         const auto error = [](const std::string& text) { return test::errorOf(parsePsSection(text, "s.yaml", true)); };
         VERIFY_CONTAINS(error("ps: {heter: {workers: [0]}}"), "s.yaml:1:24");

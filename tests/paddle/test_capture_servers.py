@@ -154,3 +154,13 @@ def test_a_federated_client_with_a_coordinator_runs(capture, shardscope, tmp_pat
     scenario = yaml.safe_load((tmp_path / "job/scenario.yaml").read_text())
     assert "coordinator" in scenario["ps"] and len(scenario["data"]["files"]) == 2
     assert shardscope("run", tmp_path / "job")["outcome"] == "finished"
+
+
+def test_an_auto_strategy_chooses_its_mode_and_a_scheduler_keeps_its_arguments(capture, shardscope, tmp_path):
+    section = scenario_of(capture("--trainers 1 --servers 2", "--dataset", "--auto"), tmp_path)["ps"]
+    assert "mode" not in section
+    wanted = {"class": "MultiStepDecay", "learning_rate": 0.5, "milestones": [1, 2], "gamma": 0.25}
+    assert section["lr_scheduler"] == wanted
+    run = shardscope("run", tmp_path / "job", "--corrected")
+    assert run["outcome"] == "finished"
+    assert "auto_mode" in [finding["code"] for finding in run["findings"]]

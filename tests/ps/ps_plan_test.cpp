@@ -266,7 +266,7 @@ private slots:
         QCOMPARE(error("ps: {servers: 0}"), "s.yaml:1:15: 'servers' must be at least 1, but is '0'");
         VERIFY_CONTAINS(error("ps: {server: 1}"), "did you mean 'servers'?");
         VERIFY_CONTAINS(error("ps: {" + withAccessor("fea_dim: wide") + "}"), "'fea_dim' must be a whole number");
-        VERIFY_CONTAINS(error("ps: {heter: {workers: [1]}}"), "not supported yet");
+        VERIFY_CONTAINS(error("ps: {heter: {workers: [1]}}"), "a job that is not split");
         QCOMPARE(test::errorOf(parseTextProto("a: 1\nb { c: 2", "t")), "t:2:1: 'b' is never closed");
         QCOMPARE(test::errorOf(parseTextProto("a { b: }", "t")), "t:1:8: 'b' has no value");
     }

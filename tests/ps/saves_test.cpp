@@ -48,7 +48,7 @@ private Q_SLOTS:
         const WorkspacePtr saved = must(folder.run("servers: 2, actions: [{after: 1, do: save, path: c}]"));
         QCOMPARE(saved->run->files.size(), 6U);
         keep(saved, folder.path());
-        const std::string load = "servers: 3, actions: [{after: 0, do: load, path: c}]";
+        const std::string load = "servers: 1, actions: [{after: 0, do: load, path: c}]";
         QCOMPARE(lossesOf(must(folder.run(load)))[0], 0.5);
         folder.write("c/000/part-001-00003.gz", "3 0 0");
         VERIFY_CONTAINS(test::errorOf(folder.run(load)),
@@ -178,7 +178,7 @@ private Q_SLOTS:
         const ps::Table table{.kind = ps::TableKind::Dense,
                               .height = 1,
                               .optimizer = {"adam_d2sum", {{"LearningRate", false, "fill_constant&0.5"}}}};
-        ps::DenseStore store(table, 0, 1);
+        ps::DenseStore store(table, 0, 1, true);
         store.push(ps::Floats{2});
         QCOMPARE(ps::saveDense(store, 0, "c").text, "-0.5 0 1 4 -2\n");
     }

@@ -38,6 +38,34 @@ public:
             .attributes.set("op_role_var", std::vector<std::string>{name, name + "@GRAD"});
     }
 
+    /// The first op of a type.
+    Op& op(const std::string& type) { return *std::ranges::find(main.blocks[0].ops, type, &Op::type); }
+
+    /// Adds an op before the optimizer's.
+    Op& insert(const std::string& type, const Names& inputs, const Names& outputs, OpRole role) {
+        add(type, inputs, outputs, role);
+        std::vector<Op>& ops = main.blocks[0].ops;
+        const auto place = std::ranges::find_if(ops, [](const Op& one) { return !one.input("Param").empty(); });
+        std::rotate(place, ops.end() - 1, ops.end());
+        return *place;
+    }
+
+    /// Turns each SGD op into Adam.
+    void useAdam() {
+        for (std::size_t index = 0; index < main.blocks[0].ops.size(); ++index) {
+            Op& update = main.blocks[0].ops[index];
+            if (update.type != "sgd")
+                continue;
+            update.type = "adam";
+            const Variable trained = main.variable(update.input("Param").front());
+            for (const auto& [slot, value] :
+                 {std::pair{"Moment1", 0.0}, {"Moment2", 0.0}, {"Beta1Pow", 0.9}, {"Beta2Pow", 0.999}}) {
+                parameter(trained.name + slot, value == 0 ? trained.shape.value() : Shape{1}, value);
+                update.inputs.push_back({slot, {main.find(trained.name + slot)}});
+            }
+        }
+    }
+
     void writeTo(const Scratch& folder, const std::string& prefix = "") const {
         folder.write(prefix + "main", must(encodeProgramDesc(main)));
         folder.write(prefix + "startup", must(encodeProgramDesc(startup)));

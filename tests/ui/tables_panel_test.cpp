@@ -101,6 +101,27 @@ private slots:
         QVERIFY(window.document().cursor() < push.served);
     }
 
+    void aDenseTableShowsItsWeights() {
+        Window window;
+        window.show(m_run);
+        Selection selection;
+        selection.table = 1;
+        window.document().select(selection);
+        window.trigger("Browse the Rows");
+        const auto push = std::ranges::find_if(m_run->ps->messages, [](const ps::Exchange& message) {
+            return message.command == ps::Command::PushDense && message.server == 0;
+        });
+        auto& weights = window.find<QTableView>("Weights");
+        window.document().setCursor(push->served);
+        window.waitUntilIdle();
+        QCOMPARE(weights.model()->rowCount(), std::ssize(push->rows->values));
+        VERIFY_CONTAINS(weights.model()->index(1, 1).data().toString().toStdString(), "[1]");
+        VERIFY_CONTAINS(weights.model()->index(1, 2).data(Qt::ToolTipRole).toString().toStdString(), "Just changed");
+        window.picture("tables-weights");
+        clickGridRow(window, window.find<QTableView>("Slices"), 1);
+        QCOMPARE(gridText(weights, 0, "index").toInt(), std::ssize(push->rows->values));
+    }
+
     void aTopKeyInThePictureOpensItsLife() {
         Window window;
         window.show(m_run);

@@ -107,7 +107,9 @@ private:
 
 TablesPage* makeTrafficPage(TablesContext context);
 TablesPage* makeMessagesPage(TablesContext context);
+/// A dense table's weights, or else the page of keyed rows.
 TablesPage* makeRowsPage(TablesContext context);
+TablesPage* makeKeyedRowsPage(TablesContext context);
 TablesPage* makeKeyPage(TablesContext context);
 TablesPage* makePlotsPage(TablesContext context);
 TablesPage* makeSweepPage(TablesContext context);

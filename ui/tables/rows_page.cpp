@@ -286,7 +286,7 @@ private:
 
 } // namespace
 
-TablesPage* makeRowsPage(TablesContext context) {
+TablesPage* makeKeyedRowsPage(TablesContext context) {
     return new RowsPage(std::move(context));
 }
 

@@ -47,7 +47,10 @@ with on("gpu", "gpu:1"):
     loss = paddle.mean(paddle.nn.functional.log_loss(click, inputs[0]))
 
 strategy = fleet.DistributedStrategy()
-strategy.a_sync = "--sync" not in sys.argv
+if "--auto" in sys.argv:
+    strategy.auto = True
+else:
+    strategy.a_sync = "--sync" not in sys.argv
 strategy.is_fl_ps_mode = federated
 strategy.is_with_coordinator = "--coordinator" in sys.argv
 strategy.fs_client_param = {"uri": "hdfs://store", "user": "clicks", "passwd": "not-for-the-scenario"}
@@ -63,7 +66,8 @@ else:
         }
     }
 inference = None if split or geo else DistributedInfer()
-fleet.distributed_optimizer(paddle.optimizer.SGD(0.5), strategy).minimize(loss)
+rate = paddle.optimizer.lr.MultiStepDecay(0.5, [1, 2], 0.25) if "--auto" in sys.argv else 0.5
+fleet.distributed_optimizer(paddle.optimizer.SGD(rate), strategy).minimize(loss)
 
 if fleet.is_server():
     fleet.init_server()

@@ -100,7 +100,7 @@ def _minimize(recorder: Recorder, runtime: Any, loss: Any, given: dict[str, Any]
     served.others, served.inference = programs[1:], next(iter(inference), None)
     if "heter" in served.section:
         record.kind = "a federated job" if strategy.is_fl_ps_mode else "a heter job"
-    recorder.withheld = _leave_tables_out(mains, startups, served.section["mode"] == "geo")
+    recorder.withheld = _leave_tables_out(mains, startups, served.section.get("mode") == "geo")
     main, startup = mains[0], startups[0]
     record.parameter_names = [name for name in desc.parameter_names(main) if name not in recorder.withheld]
     trainers = Mesh((recorder.options.ranks,), tuple(range(recorder.options.ranks)))
@@ -124,6 +124,8 @@ def _section(recorder: Recorder, runtime: Any, main: Any) -> dict[str, Any]:
     configs = strategy.a_sync_configs
     mode = "sync" if not strategy.a_sync else "geo" if configs["k_steps"] > 0 else "async"
     section: dict[str, Any] = {"mode": "fl" if strategy.is_fl_ps_mode else mode, "trainers": options.ranks}
+    if strategy.auto and configs["k_steps"] < 0 and not strategy.is_fl_ps_mode:
+        del section["mode"]  # the saved strategy chooses
     section["servers"] = runtime._role_maker._server_num()
     if options.servers is None and not isinstance(runtime._role_maker, UserDefinedRoleMaker):
         recorder.note("The number of servers comes from the launcher, so one is taken. Give it with --servers.")
@@ -143,8 +145,18 @@ def _section(recorder: Recorder, runtime: Any, main: Any) -> dict[str, Any]:
 
     schedule = getattr(runtime.user_defined_optimizer, "_learning_rate", None)
     if isinstance(schedule, paddle.optimizer.lr.LRScheduler):
-        section["lr_scheduler"] = {"class": type(schedule).__name__}
+        section["lr_scheduler"] = {"class": type(schedule).__name__, **_arguments(schedule)}
     return section
+
+
+def _arguments(schedule: Any) -> dict[str, Any]:
+    """A scheduler keeps its arguments under their own names, but for the first rate."""
+    held = {**vars(schedule), "learning_rate": schedule.base_lr}
+    for name in ("base_lr", "last_lr", "last_epoch", "verbose"):
+        held.pop(name, None)
+    numbers = {name: value for name, value in held.items() if type(value) in (bool, int, float)}
+    lists = {name: list(value) for name, value in held.items() if isinstance(value, (list, tuple))}
+    return {**numbers, **{name: one for name, one in lists.items() if all(type(x) in (int, float) for x in one)}}
 
 
 def _later_stages(main: Any) -> int:
