@@ -100,7 +100,8 @@ def test_a_documented_command_runs(shardscope, tmp_path, arguments):
         assert (result.returncode in (0, 1), result.stderr) == (True, "")
         assert result.stdout
         if "--out" in arguments:
-            assert (tmp_path / arguments[arguments.index("--out") + 1]).exists()
+            out = tmp_path / arguments[arguments.index("--out") + 1]
+            assert (out.with_stem(f"{out.stem}-0001") if "--frames" in arguments else out).exists()
     else:
         # It names the reader's own files, so all that can be checked is that its arguments are understood.
         assert result.returncode == 2
