@@ -1,6 +1,6 @@
 title: Where is this NaN born?
 about: >-
-  The loss is NaN on both ranks, but it starts as one Inf on one of them. Add the breakpoint "nan or inf" and run to it, then follow the number back.
+  The loss is NaN on both ranks, but it starts as one Inf on one of them. The window opens on that element: follow it back, or add the breakpoint "nan or inf" and run to the others.
 ranks:
   0-1:
     sketch: |

@@ -67,6 +67,7 @@ private slots:
         VERIFY_CONTAINS(window.find<QLabel>("breakpointProblem").text().toStdString(), "starts with one of");
         enter(window, "New breakpoint", "nan or inf");
         enter(window, "New watch", "max(sharp)");
+        window.trigger("Restart");
         window.press(Qt::Key_F5);
         const Moment first = window.document().cursor();
         VERIFY_CONTAINS(sentence(window), "exp makes Inf in weights[");

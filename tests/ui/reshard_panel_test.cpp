@@ -175,7 +175,7 @@ private slots:
         Bench window("why-does-it-gather");
         std::set<double> positions;
         for (int step = 0; step < 6; ++step) {
-            window.press(Qt::Key_F10);
+            window.press(Qt::Key_F11);
             positions.insert(window.scene().position());
         }
         // After the first gather, after the second, and all done.

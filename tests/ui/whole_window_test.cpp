@@ -151,6 +151,16 @@ private slots:
         QCOMPARE(ambiguous.join("; "), "");
     }
 
+    void aWrongValueIsSelectedOnOpening() {
+        for (const QString sample : {"bias-counted-twice", "where-is-the-nan-born"}) {
+            Window window;
+            window.click("sample " + sample);
+            QCOMPARE(window.area().perspective()->id, "debug");
+            QCOMPARE(qt(window.document().selection().variable), sample.startsWith("bias") ? "z" : "weights");
+            QVERIFY(window.document().selection().element.has_value());
+        }
+    }
+
     void aFindingLeadsToItsPicture() {
         Window window;
         window.click("sample why-does-it-gather");

@@ -36,7 +36,9 @@ private:
 
 YamlEditor::YamlEditor(QWidget* parent)
     : QPlainTextEdit(parent), m_gutter(new QWidget(this)), m_highlighter(new Highlighter(*this)) {
-    setFont(Theme::monoFont(12));
+    QFont font = Theme::monoFont(12);
+    font.setStyleStrategy(QFont::PreferNoShaping); // a ligature would make one arrow of YAML's ">-"
+    setFont(font);
     setAcceptDrops(false); // a dropped file is for the window to open
     setViewportMargins(kGutterWidth, 0, 0, 0);
     document()->setDocumentMargin(8);

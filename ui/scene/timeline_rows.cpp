@@ -89,8 +89,12 @@ private:
         }
         m_painter.setClipRect(m_frame.clipOf(top) & m_frame.body);
         m_painter.drawImage(m_frame.body.left(), m_frame.yOf(top), image);
+        // Many outlines would cover the map. Those bands still stand out, since the others are paler.
+        constexpr std::ptrdiff_t kMostBandsOutlined = 6;
+        const bool few = std::ranges::count_if(bands, [&](const TimelineRow* band) { return oddness(band).odd(); }) <=
+                         kMostBandsOutlined;
         for (const TimelineRow* band : bands)
-            if (oddness(band).odd())
+            if (few ? oddness(band).odd() : oddness(band).kind == Oddness::Kind::Culprit)
                 drawBox(m_painter, QRectF(m_frame.rectOf(*band)).adjusted(0, -1, 0, 1), Qt::NoBrush,
                         oddness(band).kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning, 0);
     }

@@ -40,6 +40,19 @@ QStringList localFilesOf(const QMimeData& data) {
     return files;
 }
 
+/// In a narrow window, the button for command search gives its room to the perspectives' tabs.
+class TopBar : public QFrame {
+public:
+    explicit TopBar(QPushButton& search) : m_search(search), m_caption(search.text()) {}
+
+protected:
+    void resizeEvent(QResizeEvent*) override { m_search.setText(width() >= 1280 ? m_caption : QString()); }
+
+private:
+    QPushButton& m_search;
+    QString m_caption;
+};
+
 QByteArray contentsOf(const QString& path) {
     QFile file(path);
     return !path.isEmpty() && file.open(QIODevice::ReadOnly) ? file.readAll() : QByteArray();
@@ -139,6 +152,8 @@ QWidget* MainWindow::makeTopBar() {
     m_tabs->setAccessibleName("Perspectives");
     m_tabs->setExpanding(false);
     m_tabs->setUsesScrollButtons(false);
+    m_tabs->setElideMode(Qt::ElideRight);
+    m_tabs->setStyleSheet("QTabBar::tab { padding: 7px; }");
     m_tabs->setFocusPolicy(Qt::TabFocus);
     connect(m_tabs, &QTabBar::currentChanged, this,
             [this](int tab) { showPerspective(m_tabs->tabData(tab).toString()); });
@@ -147,10 +162,11 @@ QWidget* MainWindow::makeTopBar() {
     m_menus->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Fixed);
     auto* search = new QPushButton(themedIcon("search"), " Commands     Ctrl+K");
     search->setObjectName("search");
+    search->setAccessibleName("Search Commands");
     search->setFocusPolicy(Qt::TabFocus);
     connect(search, &QPushButton::clicked, m_searchAction, &QAction::trigger);
 
-    auto* bar = new QFrame;
+    auto* bar = new TopBar(*search);
     bar->setObjectName("topBar");
     bar->setFixedHeight(40);
     auto* row = new QHBoxLayout(bar);
@@ -158,9 +174,9 @@ QWidget* MainWindow::makeTopBar() {
     row->setSpacing(2);
     row->addWidget(buttonFor(m_home));
     row->addWidget(m_menus, 0, Qt::AlignVCenter);
-    row->addSpacing(14);
+    row->addSpacing(8);
     row->addWidget(m_tabs, 0, Qt::AlignBottom);
-    row->addSpacing(22);
+    row->addSpacing(12);
     row->addWidget(m_title, 1);
     row->addWidget(buttonFor(m_back));
     row->addWidget(buttonFor(m_forward));
@@ -248,11 +264,14 @@ void MainWindow::showOpened() {
     // After a hang or a failure, every view starts on the rank that it happened to.
     if (const ProcessId troubled = processAtCursor(m_document.state(), false); troubled > 0 && saved == nullptr)
         m_document.select({.process = troubled});
+    const bool finished = workspace->run && workspace->run->outcome == Outcome::Finished;
+    if (const std::optional<Located> wrong = wrongValueOf(*workspace); wrong && finished && saved == nullptr)
+        m_document.jumpTo(*wrong);
     m_area->shrinkRevealed();
     showPerspective((*std::ranges::max_element(choices, {}, [&](auto* one) { return one->fit(*workspace); }))->id);
     if (saved != nullptr)
         showSavedView(*saved);
-    else if (firstError(workspace->findings) != nullptr)
+    else if (firstError(workspace->findings) != nullptr || (workspace->trace && !workspace->findings.empty()))
         m_area->reveal("findings", true);
 }
 

@@ -62,8 +62,13 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     connect(&m_document, &Document::opened, this, listRecent, Qt::QueuedConnection);
     listRecent();
     QMenu* samples = menu.addMenu("Open Sample");
-    for (const Sample& sample : findSamples(samplesFolder()))
-        addCommand(*samples, menuText(sample.title), {}, {}, [this, file = sample.scenario] { open({file}); });
+    QMenu* group = samples;
+    QString heading;
+    for (const Sample& sample : findSamples(samplesFolder())) {
+        if (std::exchange(heading, sample.group) != sample.group)
+            group = samples->addMenu(menuText(heading));
+        addCommand(*group, menuText(sample.title), {}, {}, [this, file = sample.scenario] { open({file}); });
+    }
     QAction* reload =
         addCommand(menu, "Reload", "reload", Qt::ControlModifier | Qt::Key_R, [this] { m_document.reload(); });
     startDrafts(menu);
