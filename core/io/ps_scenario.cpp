@@ -313,6 +313,8 @@ Result<void> readEnvironment(const Field& field, ps::Config& config) {
 
 /// Numbers and lists of them. A switch counts as 0 or 1.
 Result<void> readSchedulerArgument(const Field& argument, ps::Config& config) {
+    // A scenario's keys are read in lower case.
+    const std::string key = argument.key == "t_max" ? "T_max" : argument.key;
     Reals list;
     for (const Field& item : argument.children) {
         const auto number = parseReal(item.scalar);
@@ -321,9 +323,9 @@ Result<void> readSchedulerArgument(const Field& argument, ps::Config& config) {
         list.push_back(*number);
     }
     if (!list.empty())
-        config.schedule.set({.key = argument.key, .value = list, .where = argument.keyPlace});
+        config.schedule.set({.key = key, .value = list, .where = argument.keyPlace});
     else if (const auto number = parseReal(argument.scalar); number || argument.flag().value_or(false))
-        config.schedule.set({.key = argument.key, .value = number.value_or(1), .where = argument.keyPlace});
+        config.schedule.set({.key = key, .value = number.value_or(1), .where = argument.keyPlace});
     return {};
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 
 namespace shardscope {
@@ -29,7 +30,9 @@ bool isNamed(const Process& process, std::string_view who) {
     const auto numbered = [&](std::string_view word, int number) {
         return number >= 0 && who.starts_with(word) && parseInteger(who.substr(word.size())) == number;
     };
-    return who == process.name || numbered("rank ", process.rank) || numbered("host ", process.host);
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    return std::ranges::equal(who, process.name, {}, lower, lower) || numbered("rank ", process.rank) ||
+           numbered("host ", process.host);
 }
 
 ActiveFaults::ActiveFaults(std::shared_ptr<const Interventions> interventions, Recording& recording)

@@ -75,6 +75,14 @@ private Q_SLOTS:
         QVERIFY((joined == std::map<int, int>{{0, 2}, {1, 2}}));
     }
 
+    void aSlowPartyFollowsAStaleStrategy() {
+        const WorkspacePtr workspace = test::openText(
+            kPrograms + "steps: 4\nfaults: [{slow: party A 1, factor: 20000}]\n"
+                        "ps: {mode: fl, trainers: 2, coordinator: {timeout: 1s, interval: 100ms, poll: 10ms}}",
+            {}, test::sourcePath("samples/a-client-drops-out"));
+        VERIFY_CONTAINS(findingOf(workspace->findings, "stale_strategy").message, "In round 2, client 1");
+    }
+
     void badSettingsNameTheirPlace() {
         VERIFY_CONTAINS(pipelineError("{heter: {workers: [1, 1], thread: 2}}"), "did you mean 'threads'");
         VERIFY_CONTAINS(pipelineError("{heter: {workers: [1, 1], place: {9-4: gpu}}}"), "s.yaml:3:39");

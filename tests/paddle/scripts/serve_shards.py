@@ -37,7 +37,7 @@ def build():
     label = paddle.static.data("label", [-1, 1], "float32")
     ids = paddle.static.data("ids", [-1, 1], "int64")
     rows = paddle.static.nn.sparse_embedding(ids, [1000, 4], param_attr=paddle.ParamAttr(name="emb"))
-    # Paddle cannot load a server's slice of exactly one weight, so the dense table must not be too small.
+    # A server with exactly one weight loads only what such a server saved, so the dense table must not be too small.
     hidden = paddle.static.nn.fc(rows, 8, weight_attr="hidden.w", bias_attr="hidden.b", activation="tanh")
     prediction = paddle.static.nn.fc(hidden, 1, weight_attr="w", bias_attr="b", activation="sigmoid")
     loss = paddle.mean(paddle.nn.functional.log_loss(prediction, label))
