@@ -95,6 +95,10 @@ Result<TraceImport> readAllEvents(InputPath file) {
 
 std::vector<GrowingReader> growingReaders() {
     const auto program = forSuccess([](InputPath file) { return readProgram(file); });
+    const auto listing = framed("{ // block 0\n",
+                                "    var v# : LOD_TENSOR.shape(4,).dtype(float32).stop_gradient(False)\n"
+                                "    {Out=['v#']} = relu(inputs={X=['v^']}, op_role = 0)\n",
+                                "}\n");
     const auto scenario = forSuccess(readScenario);
     const auto timings = forSuccess(readTimings);
     return {
@@ -103,14 +107,9 @@ std::vector<GrowingReader> growingReaders() {
         {"cluster", 500, framed("links:\n", "- {between: [^, #], latency: 1us}\n"),
          forSuccess([](InputPath file) { return loadCluster(file.string()); })},
         {"sketch", 1000, chainSketch, forSuccess([](InputPath file) { return parseSketch(readFile(file).value()); })},
-        {"desc", 1000, [](int ops) { return encodeProgramDesc(parseSketch(chainSketch(ops)).value()).value(); },
-         program},
-        {"descListing", 1000,
-         framed("{ // block 0\n",
-                "    var v# : LOD_TENSOR.shape(4,).dtype(float32).stop_gradient(False)\n"
-                "    {Out=['v#']} = relu(inputs={X=['v^']}, op_role = 0)\n",
-                "}\n"),
-         program},
+        {"desc", 1000,
+         [=](int ops) { return encodeProgramDesc(parseProgram(listing(ops), "listing").value()).value(); }, program},
+        {"descListing", 1000, listing, program},
         {"pirListing", 1000,
          framed("{\n (%0) = \"pd_op.data\" () {name:\"x\"} : () -> builtin.tensor<4xf32>\n",
                 " (%#) = \"pd_op.relu\" (%^) {} : (builtin.tensor<4xf32>) -> builtin.tensor<4xf32>\n", "}\n"),
