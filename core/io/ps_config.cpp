@@ -6,6 +6,7 @@
 #include "io/ps_scenario.h"
 
 #include <algorithm>
+#include <map>
 
 namespace shardscope {
 namespace {
@@ -152,11 +153,12 @@ Result<TableSetup> readProtoSetup(const fs::path& file) {
     const YamlField* list = fieldAlong(root, "server_param.downpour_server_param");
     list = list != nullptr ? list : fieldAlong(root, "worker_param.downpour_worker_param");
     TableSetup setup;
+    std::map<std::int64_t, std::size_t> indexOfId;
     for (const YamlField& field : list != nullptr ? std::span(list->children) : std::span<const YamlField>()) {
         if (field.key != "downpour_table_param")
             continue;
         TableDraft draft = SS_TRY(readProtoTable(field, static_cast<int>(setup.tables.size()), setup));
-        if (std::ranges::any_of(setup.tables, [&](const TableDraft& old) { return old.table.id == draft.table.id; }))
+        if (!indexOfId.emplace(draft.table.id, setup.tables.size()).second)
             return fail(field.keyPlace, "a second table has the id {}", draft.table.id);
         setup.tables.push_back(std::move(draft));
     }
@@ -166,11 +168,10 @@ Result<TableSetup> readProtoSetup(const fs::path& file) {
         for (const YamlField& use : trainer.children) {
             if (trainer.key != "trainer_param" || use.key != "sparse_table")
                 continue;
-            const std::int64_t id = SS_TRY(sizeAlong(use, "table_id"));
-            for (TableDraft& draft : setup.tables)
-                for (const YamlField& slot : use.children)
-                    if (draft.table.id == id && slot.key == "slot_key")
-                        draft.slotNames.push_back(slot.scalar);
+            const auto used = indexOfId.find(SS_TRY(sizeAlong(use, "table_id")));
+            for (const YamlField& slot : use.children)
+                if (used != indexOfId.end() && slot.key == "slot_key")
+                    setup.tables[used->second].slotNames.push_back(slot.scalar);
         }
     return setup;
 }
