@@ -33,12 +33,14 @@ def train_with_paddle(model: Gpt, folder: Path, steps: int) -> tuple[float, list
     executor = paddle.static.Executor(paddle.CPUPlace())
     names = [parameter.name for parameter in paddle.static.default_main_program().all_parameters()]
     batches = np.random.default_rng(1).integers(VOCABULARY, size=(2, steps, ROWS, LENGTH))
-    feeds = {"tokens": batches[0], "labels": batches[1][..., None]}
+    feeds: dict[str, Any] = {"tokens": batches[0], "labels": batches[1][..., None]}
     np.savez(folder / "feeds.npz", **feeds)
     times, losses = [], []
     for _ in range(REPEATS):
         executor.run(paddle.static.default_startup_program())
-        first = {name: np.array(paddle.static.global_scope().find_var(name).get_tensor()) for name in names}
+        first: dict[str, Any] = {
+            name: np.array(paddle.static.global_scope().find_var(name).get_tensor()) for name in names
+        }
         start = time.perf_counter()
         losses = [
             float(executor.run(feed={name: feed[step] for name, feed in feeds.items()}, fetch_list=[model.loss])[0])

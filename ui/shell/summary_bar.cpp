@@ -201,7 +201,7 @@ void SummaryBar::refresh() {
         addFigure("Step time", formatTime(run->stepTime),
                   run->stepTime == kNever ? "No step finished."
                                           : formatCount(run->stepTime) + " ns: the mean over the finished steps.");
-        addFigure("Peak memory", formatBytes(run->peakMemory),
+        addFigure(workspace->ps ? "Trainer memory" : "Peak memory", formatBytes(run->peakMemory),
                   run->peakMemory < 0 ? "Not known." : formatCount(run->peakMemory) + " bytes on the fullest device.");
     }
     if (const Recording* recording = workspace->recording.get()) {

@@ -1,8 +1,8 @@
 #include "io/checkpoint/layout_file.h"
 
 #include "base/text.h"
-#include "io/settings_file.h"
 #include "io/scenario_keys.h"
+#include "io/settings_file.h"
 
 #include <algorithm>
 #include <cctype>
