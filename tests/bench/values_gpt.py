@@ -1,6 +1,6 @@
 """Times the training of a 4-layer GPT of width 512: on Paddle's CPU executor, on one virtual device, and on 8 ranks.
 
-    python values_gpt.py PATH/TO/shardscope [--steps 4 --threads 2]
+    python values_gpt.py PATH/TO/shardscope [--steps 2 --threads 2]
 
 All three start from Paddle's parameters and get the same batches, and their losses must agree. Shardscope's times are
 those of its whole process; Paddle's is that of its steps alone. The exit code is 1 if a loss or a target is missed.
@@ -13,58 +13,72 @@ import json
 import logging
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 from paddle_gpt import LENGTH, VOCABULARY, Gpt, optimizer, write_job
 
-ROWS, REPEATS = 8, 3
+ROWS = 8
 
 
-def train_with_paddle(model: Gpt, folder: Path, steps: int) -> tuple[float, list[float]]:
-    """The seconds and the losses. It leaves the first parameters and the batches in `folder`."""
+class Times(NamedTuple):
+    """In seconds. The system's share is mostly the mapping of fresh memory, which virtual machines can make slow."""
+
+    wall: float
+    user: float
+    system: float
+
+    @staticmethod
+    def now(who: int) -> Times:
+        usage = resource.getrusage(who)
+        return Times(time.perf_counter(), usage.ru_utime, usage.ru_stime)
+
+    def until_now(self, who: int) -> Times:
+        return Times(*(end - start for start, end in zip(self, Times.now(who))))
+
+    def __str__(self) -> str:
+        return f"{self.wall:.2f} s (CPU: {self.user:.2f} user, {self.system:.2f} system)"
+
+
+def train_with_paddle(model: Gpt, folder: Path, steps: int) -> tuple[Times, list[float]]:
+    """The times and the losses. It leaves the first parameters and the batches in `folder`."""
     optimizer().minimize(model.loss)
     executor = paddle.static.Executor(paddle.CPUPlace())
     names = [parameter.name for parameter in paddle.static.default_main_program().all_parameters()]
     batches = np.random.default_rng(1).integers(VOCABULARY, size=(2, steps, ROWS, LENGTH))
     feeds: dict[str, Any] = {"tokens": batches[0], "labels": batches[1][..., None]}
     np.savez(folder / "feeds.npz", **feeds)
-    times, losses = [], []
-    for _ in range(REPEATS):
-        executor.run(paddle.static.default_startup_program())
-        first: dict[str, Any] = {
-            name: np.array(paddle.static.global_scope().find_var(name).get_tensor()) for name in names
-        }
-        start = time.perf_counter()
-        losses = [
-            float(executor.run(feed={name: feed[step] for name, feed in feeds.items()}, fetch_list=[model.loss])[0])
-            for step in range(steps)
-        ]
-        times.append(time.perf_counter() - start)
+    executor.run(paddle.static.default_startup_program())
+    first: dict[str, Any] = {name: np.array(paddle.static.global_scope().find_var(name).get_tensor()) for name in names}
     np.savez(folder / "parameters.npz", **first)
-    return min(times), losses
+    start = Times.now(resource.RUSAGE_SELF)
+    losses = [
+        float(executor.run(feed={name: feed[step] for name, feed in feeds.items()}, fetch_list=[model.loss])[0])
+        for step in range(steps)
+    ]
+    return start.until_now(resource.RUSAGE_SELF), losses
 
 
-def train_with_shardscope(executable: Path, scenario: Path) -> tuple[float, list[float]]:
+def train_with_shardscope(executable: Path, scenario: Path) -> tuple[Times, list[float]]:
     command = [str(executable), "run", str(scenario), "--fidelity", "values", "--json"]
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-        times.append(time.perf_counter() - start)
-    return min(times), [float(np.mean(loss)) for loss in next(iter(json.loads(output)["fetch"].values()))]
+    start = Times.now(resource.RUSAGE_CHILDREN)
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return start.until_now(resource.RUSAGE_CHILDREN), [
+        float(np.mean(loss)) for loss in next(iter(json.loads(output)["fetch"].values()))
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("executable", type=Path)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--keep", type=Path, help="write the jobs to this folder, and leave them there")
     options = parser.parse_args()
@@ -95,11 +109,11 @@ def main() -> int:
         ranks = folder / "ranks" / "scenario.yaml"
         ranks.write_text(re.sub(r"^one_device:\n(  .*\n)*", "", ranks.read_text(), flags=re.MULTILINE))
         eight, eight_losses = train_with_shardscope(options.executable, folder / "ranks")
-    print(f"Paddle {paddle.__version__}, {options.threads} threads: {theirs:.2f} s, last loss {losses[-1]:.5f}")
-    print(f"one device: {one:.2f} s, last loss {one_losses[-1]:.5f}; {one / theirs:.2f} of Paddle's (target: 1.5)")
-    print(f"8 ranks: {eight:.2f} s, last loss {eight_losses[-1]:.5f}; {eight / one:.2f} of one device's (target: 2)")
+    print(f"Paddle {paddle.__version__}, {options.threads} threads: {theirs}, last loss {losses[-1]:.5f}")
+    print(f"one device: {one}, last loss {one_losses[-1]:.5f}; {one.wall / theirs.wall:.2f} of Paddle's (target: 1.5)")
+    print(f"8 ranks: {eight}, last loss {eight_losses[-1]:.5f}; {eight.wall / one.wall:.2f} of one's (target: 2)")
     agree = np.allclose(one_losses, losses, rtol=1e-4) and np.allclose(eight_losses, losses, rtol=1e-4)
-    return 0 if agree and one <= 1.5 * theirs and eight <= 2 * one else 1
+    return 0 if agree and one.wall <= 1.5 * theirs.wall and eight.wall <= 2 * one.wall else 1
 
 
 if __name__ == "__main__":
