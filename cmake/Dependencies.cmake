@@ -1,6 +1,6 @@
 # All of these are Debian 12 packages; `dev` installs them.
 
-find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Svg Concurrent Test)
+find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Svg Test)
 find_package(Protobuf REQUIRED)
 find_package(absl REQUIRED)
 find_package(benchmark REQUIRED)

@@ -3,7 +3,7 @@ add_library(shardscope_ui STATIC ${sources})
 shardscope_join_sources(shardscope_ui ${sources})
 shardscope_use_moc(shardscope_ui)
 target_include_directories(shardscope_ui PUBLIC "${CMAKE_SOURCE_DIR}")
-target_link_libraries(shardscope_ui PUBLIC shardscope_core Qt6::Widgets Qt6::Svg Qt6::Concurrent)
+target_link_libraries(shardscope_ui PUBLIC shardscope_core Qt6::Widgets Qt6::Svg)
 target_compile_definitions(shardscope_ui PUBLIC QT_NO_EMIT)
 # The time goes inside Qt, so -O2 would only slow the build.
 target_compile_options(shardscope_ui PRIVATE $<$<CONFIG:Release>:-O1>)

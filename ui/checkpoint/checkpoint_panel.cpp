@@ -3,7 +3,7 @@
 #include "io/files.h"
 #include "ui/checkpoint/checkpoint_dialogs.h"
 #include "ui/checkpoint/target_bar.h"
-#include "ui/graph/latest_job.h"
+#include "ui/document/background_task.h"
 #include "ui/scene/checkpoint_scene.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
@@ -156,13 +156,12 @@ private:
         const std::string name = shownTensor();
         m_bar->showTensor(name);
         if (name.empty()) {
-            m_loading.cancel();
+            m_loading.stop();
             m_view->setEmptyText("Open a checkpoint, or a scenario that loads or saves one.");
             return present(nullptr);
         }
         m_loading.start([this, name, open = report(), values = m_wantedColors == CheckpointColors::Values](
-                            const std::stop_token& stop) -> LatestJob::Delivery {
-            Progress progress(stop);
+                            Progress& progress) -> BackgroundTask::Delivery {
             return [this, made = checkpointSubject(open, name, values, progress)] {
                 if (!made)
                     m_view->setEmptyText(qt(made.error().text()));
@@ -270,8 +269,9 @@ private:
         m_stopWriting = std::stop_source();
         m_progress = std::make_shared<Progress>(m_stopWriting.get_token());
         m_writing.start([this, options, open = report(), progress = m_progress,
-                         source = m_stopWriting](const std::stop_token& stop) -> LatestJob::Delivery {
-            const std::stop_callback closing(stop, [stopper = source]() mutable { stopper.request_stop(); });
+                         source = m_stopWriting](Progress& task) -> BackgroundTask::Delivery {
+            const std::stop_callback closing(task.stopToken(),
+                                             [stopper = source]() mutable { stopper.request_stop(); });
             return [this, options, written = writeShownCheckpoint(*open, options, *progress)] {
                 finishWriting(options, written);
             };
@@ -326,7 +326,7 @@ private:
     std::stop_source m_stopWriting;
     std::shared_ptr<Progress> m_progress;
     QTimer m_ticker;
-    LatestJob m_loading, m_writing;
+    BackgroundTask m_loading, m_writing;
 };
 
 } // namespace

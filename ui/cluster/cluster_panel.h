@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ui/widgets/background_task.h"
+#include "ui/document/background_task.h"
 #include "ui/widgets/panel.h"
 #include "workspace/calibration.h"
 

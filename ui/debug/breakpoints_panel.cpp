@@ -2,7 +2,7 @@
 #include "base/units.h"
 #include "debug/stops.h"
 #include "ui/debug/mark_list.h"
-#include "ui/widgets/background_task.h"
+#include "ui/document/background_task.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/panel.h"
 

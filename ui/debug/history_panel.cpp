@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "debug/stops.h"
+#include "ui/document/background_task.h"
 #include "ui/scene/history_scene.h"
 #include "ui/scene/wrong_scene.h"
-#include "ui/widgets/background_task.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/scene_view.h"
 

@@ -4,7 +4,6 @@
 #include "workspace/saved.h"
 #include "workspace/trace_report.h"
 
-#include <QThreadPool>
 #include <QUndoStack>
 
 #include <algorithm>
@@ -51,11 +50,6 @@ Selection lastingPartOf(const Selection& selection, const Recording* recording) 
 
 } // namespace
 
-struct Document::Work {
-    std::stop_source stop;
-    Progress progress{stop.get_token()};
-};
-
 class Document::Edit : public QUndoCommand {
 public:
     Edit(Document& document, WorkspacePtr after, Source source, const QString& text)
@@ -74,17 +68,11 @@ private:
     Source m_otherSource;
 };
 
-Document::Document(QObject* parent)
-    : QObject(parent), m_undoStack(new QUndoStack(this)), m_pool(new QThreadPool(this)) {
+Document::Document(QObject* parent) : QObject(parent), m_undoStack(new QUndoStack(this)) {
     m_undoStack->setUndoLimit(kUndoLimit);
-    // A new request must not queue behind cancelled ones that have yet to notice.
-    m_pool->setMaxThreadCount(8);
 }
 
 Document::~Document() {
-    if (m_work)
-        m_work->stop.request_stop();
-    m_pool->waitForDone();
     m_undoStack->disconnect();
 }
 
@@ -101,22 +89,14 @@ ProcessId Document::focusedProcess() const {
 }
 
 void Document::start(Opener opener, std::function<void(WorkspacePtr)> done) {
-    if (m_work)
-        m_work->stop.request_stop();
-    m_work = std::make_shared<Work>();
-    m_pool->start([this, work = m_work, opener = std::move(opener), done = std::move(done)] {
-        Result<WorkspacePtr> result = guarded([&] { return opener(work->progress); });
-        QMetaObject::invokeMethod(this, [this, work, done, result = std::move(result)] {
-            if (work != m_work)
-                return;
-            m_work.reset();
-            if (result)
-                done(*result);
-            else if (!result.error().cancelled())
-                Q_EMIT failed(result.error());
-            Q_EMIT busyChanged();
-        });
-    });
+    m_task.start([opener = std::move(opener)](Progress& progress) { return guarded([&] { return opener(progress); }); },
+                 [this, done = std::move(done)](const Result<WorkspacePtr>& result) {
+                     if (result)
+                         done(*result);
+                     else if (!result.error().cancelled())
+                         Q_EMIT failed(result.error());
+                     Q_EMIT busyChanged();
+                 });
     Q_EMIT busyChanged();
 }
 
@@ -252,18 +232,18 @@ void Document::replace(WorkspacePtr workspace) {
 }
 
 void Document::cancel() {
-    if (!m_work)
+    if (!busy())
         return;
-    std::exchange(m_work, nullptr)->stop.request_stop();
+    m_task.stop();
     Q_EMIT busyChanged();
 }
 
 bool Document::busy() const {
-    return m_work != nullptr;
+    return m_task.busy();
 }
 
 const Progress* Document::progress() const {
-    return m_work ? &m_work->progress : nullptr;
+    return m_task.progress();
 }
 
 Result<void> Document::saveScenario(const std::filesystem::path& file) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ui/document/background_task.h"
 #include "ui/scene/scene.h"
 #include "workspace/marks.h"
 
@@ -7,7 +8,6 @@
 
 #include <functional>
 
-class QThreadPool;
 class QUndoStack;
 
 namespace shardscope {
@@ -103,7 +103,6 @@ signals:
     void failed(const shardscope::Error& error);
 
 private:
-    struct Work;
     class Edit;
     struct Source {
         /// Paths in the text are relative to it. It need not exist.
@@ -125,13 +124,13 @@ private:
     QString m_stopReason;
     const Theme* m_theme = &Theme::light();
     QUndoStack* m_undoStack = nullptr;
-    QThreadPool* m_pool = nullptr;
-    std::shared_ptr<Work> m_work;
     std::vector<std::filesystem::path> m_paths;
     Source m_source;
     std::vector<Located> m_back;
     std::vector<Located> m_forward;
     bool m_stepsInAllRanks = false;
+    /// A new request must not queue behind cancelled ones that have yet to notice.
+    BackgroundTask m_task{nullptr, BackgroundTask::Overlap::Allowed};
 };
 
 } // namespace shardscope

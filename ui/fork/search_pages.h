@@ -2,8 +2,8 @@
 
 // The two searches that run a job many times: for an ordering that hangs, and for the least job that fails.
 
+#include "ui/document/background_task.h"
 #include "ui/document/document.h"
-#include "ui/widgets/background_task.h"
 #include "workspace/schedule_check.h"
 #include "workspace/shrink.h"
 

@@ -176,14 +176,14 @@ void GraphView::adoptSelection(Folding& folding) {
 void GraphView::synchronise() {
     const graph::Subject& subject = m_marks.standpoint.subject;
     if (!subject.program) {
-        m_job.cancel();
+        m_job.stop();
         m_drawing.reset();
         showDrawing();
         return;
     }
     Folding* own = folding();
     if (own == nullptr) {
-        m_job.start([this, program = subject.program](const std::stop_token&) -> LatestJob::Delivery {
+        m_job.start([this, program = subject.program](Progress&) -> BackgroundTask::Delivery {
             return [this, nesting = std::make_shared<const graph::Nesting>(program)] {
                 if (m_foldings.size() >= kMostFoldings)
                     m_foldings.pop_front();
@@ -206,12 +206,13 @@ void GraphView::synchronise() {
     if (sameProgram)
         showDrawing();
     if (sameProgram && m_drawing->subject == subject && m_drawing->open == open) {
-        m_job.cancel();
+        m_job.stop();
         takeAim();
         return;
     }
-    m_job.start([this, subject, open, tree = own->nesting](const std::stop_token& stop) -> LatestJob::Delivery {
-        Result<graph::Drawing> drawing = graph::draw(subject, tree, open, graphMeasure(), m_process, stop);
+    m_job.start([this, subject, open, tree = own->nesting](Progress& progress) -> BackgroundTask::Delivery {
+        Result<graph::Drawing> drawing =
+            graph::draw(subject, tree, open, graphMeasure(), m_process, progress.stopToken());
         if (!drawing)
             return [this, error = drawing.error()] {
                 m_drawing.reset();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ui/graph/latest_job.h"
+#include "ui/document/background_task.h"
 #include "ui/scene/graph_scene.h"
 #include "ui/widgets/scene_view.h"
 
@@ -85,7 +85,7 @@ private:
     bool m_aimedAtCursor = false;
 
     graph::LayoutProcess m_process;
-    LatestJob m_job;
+    BackgroundTask m_job;
 };
 
 /// The op of `program` that a selection stands for: itself, or the first that came from it through the passes.

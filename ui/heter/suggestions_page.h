@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ui/document/background_task.h"
 #include "ui/document/document.h"
-#include "ui/widgets/background_task.h"
 #include "workspace/heter_report.h"
 
 #include <QWidget>

@@ -1,7 +1,7 @@
 #include "io/trace/span_arguments.h"
+#include "ui/document/background_task.h"
 #include "ui/inspector/description.h"
 #include "ui/inspector/values_view.h"
-#include "ui/widgets/background_task.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/panel.h"
 #include "ui/widgets/text_block.h"

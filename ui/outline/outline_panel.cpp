@@ -156,12 +156,12 @@ private:
             showSelection();
             showCursor();
         };
-        m_job.cancel();
+        m_job.stop();
         if (!m_subject.program || loaded()) {
             show(m_subject.program ? m_model->nesting() : nullptr);
             return;
         }
-        m_job.start([show, program = m_subject.program](const std::stop_token&) -> LatestJob::Delivery {
+        m_job.start([show, program = m_subject.program](Progress&) -> BackgroundTask::Delivery {
             return [show, nesting = std::make_shared<const graph::Nesting>(program)] { show(nesting); };
         });
     }
@@ -214,7 +214,7 @@ private:
     /// The selection that the current row made.
     std::optional<Selection> m_chosen;
     bool m_echoing = false;
-    LatestJob m_job;
+    BackgroundTask m_job;
 };
 
 } // namespace

@@ -206,7 +206,7 @@ private:
     void listPasses() {
         const QSignalBlocker quiet(m_stages);
         const int before = stage();
-        m_job.cancel();
+        m_job.stop();
         m_stages->clear();
         m_against->clear();
         m_ranks->clear();
@@ -239,7 +239,7 @@ private:
         m_summary->setText(qt(m_plan->stages[stage()].summary));
         const ComparedStages request{
             before.name, after.name, graph::programOf(before, m_rank), graph::programOf(after, m_rank), {}};
-        m_job.start([this, request](const std::stop_token&) -> LatestJob::Delivery {
+        m_job.start([this, request](Progress&) -> BackgroundTask::Delivery {
             auto stages = std::make_shared<ComparedStages>(request);
             stages->comparison = comparePrograms(*request.before, *request.after);
             return [this, stages] {
@@ -316,7 +316,7 @@ private:
     Rank m_rank = 0;
     ComparedStagesPtr m_compared;
     bool m_echoing = false;
-    LatestJob m_job;
+    BackgroundTask m_job;
 };
 
 } // namespace

@@ -19,7 +19,6 @@
 #include <QSpinBox>
 #include <QSplitter>
 #include <QWidgetAction>
-#include <QtConcurrentRun>
 
 namespace shardscope {
 namespace {
@@ -111,18 +110,6 @@ ReshardPanel::ReshardPanel(Document& document)
         m_view->update();
     });
     connect(&document, &Document::opened, this, [this] { switchToBench(false); });
-    connect(&m_storyWork, &QFutureWatcherBase::finished, this, [this] {
-        if (m_storyWork.isFinished() && std::exchange(m_awaitsStory, false))
-            showStory(m_storyWork.result());
-    });
-    connect(&m_trafficWork, &QFutureWatcherBase::finished, this, [this] {
-        if (!m_trafficWork.isFinished() || !std::exchange(m_awaitsTraffic, false))
-            return;
-        m_traffic = m_trafficWork.result();
-        // A hidden panel may have missed a newer job, which it loads when it is shown.
-        if (isVisible())
-            refresh(ThemeChange | SelectionChange);
-    });
 }
 
 QWidget* ReshardPanel::makeJobBar() {
@@ -204,7 +191,7 @@ std::optional<Panel::Picture> ReshardPanel::picture(bool asSeen) const {
 }
 
 bool ReshardPanel::busy() const {
-    return m_awaitsStory || m_awaitsTraffic || m_player->moving();
+    return m_storyWork.busy() || m_trafficWork.busy() || m_player->moving();
 }
 
 bool ReshardPanel::onBench() const {
@@ -236,7 +223,7 @@ void ReshardPanel::refresh(Changes changes) {
     m_table->setVisible(!onBench() && workspace->plan && !workspace->plan->moves.empty());
     if (onBench())
         showBench();
-    else if (!m_awaitsTraffic)
+    else if (!m_trafficWork.busy())
         showJob(changes.testFlag(CursorChange));
 }
 
@@ -251,12 +238,19 @@ void ReshardPanel::loadJob() {
     m_traffic.clear();
     m_table->setMoves(nullptr, m_traffic, document().theme());
     m_subject.reset();
-    m_awaitsStory = false;
-    m_awaitsTraffic = workspace && workspace->plan;
-    if (m_awaitsTraffic)
-        m_trafficWork.setFuture(QtConcurrent::run([plan = workspace->plan, settings = moveSettingsOf(*workspace)] {
-            return trafficOf(*plan, settings.cluster, settings.corrected, settings.batch);
-        }));
+    m_storyWork.stop();
+    m_trafficWork.stop();
+    if (workspace && workspace->plan)
+        m_trafficWork.start(
+            [plan = workspace->plan, settings = moveSettingsOf(*workspace)](Progress&) {
+                return trafficOf(*plan, settings.cluster, settings.corrected, settings.batch);
+            },
+            [this](std::vector<MoveTraffic> traffic) {
+                m_traffic = std::move(traffic);
+                // A hidden panel may have missed a newer job, which it loads when it is shown.
+                if (isVisible())
+                    refresh(ThemeChange | SelectionChange);
+            });
 
     const ProgramPtr program = workspace ? annotatableProgram(*workspace) : nullptr;
     QStringList names;
@@ -277,7 +271,7 @@ void ReshardPanel::showJob(bool cursorMoved) {
     m_view->setEmptyText(
         "This job moves no tensor between layouts. Choose a tensor above to annotate it, or open the workbench.");
     tell(std::move(subject));
-    if (m_story && !m_awaitsStory) {
+    if (m_story && !m_storyWork.busy()) {
         if (m_scene->focus() != selectedRank(document().state()))
             layOutScene();
         if (cursorMoved)
@@ -321,9 +315,10 @@ void ReshardPanel::tell(std::optional<ReshardSubject> subject) {
     if (subject && m_subject && sameMove(*subject, *m_subject))
         return;
     m_subject = std::move(subject);
-    m_awaitsStory = m_subject.has_value();
+    m_storyWork.stop();
     if (m_subject)
-        m_storyWork.setFuture(QtConcurrent::run(&ReshardStory::make, *m_subject));
+        m_storyWork.start([asked = *m_subject](Progress&) { return ReshardStory::make(asked); },
+                          [this](const Result<ReshardStoryPtr>& story) { showStory(story); });
     else
         showStory(nullptr);
 }

@@ -5,8 +5,6 @@
 #include "ui/scene/reshard_scene.h"
 #include "ui/widgets/panel.h"
 
-#include <QFutureWatcher>
-
 class QCheckBox;
 class QComboBox;
 class QLabel;
@@ -100,10 +98,8 @@ private:
     ReshardStoryPtr m_story;
     std::shared_ptr<ReshardScene> m_scene;
     std::vector<MoveTraffic> m_traffic;
-    QFutureWatcher<Result<ReshardStoryPtr>> m_storyWork;
-    QFutureWatcher<std::vector<MoveTraffic>> m_trafficWork;
-    bool m_awaitsStory = false;
-    bool m_awaitsTraffic = false;
+    BackgroundTask m_storyWork{nullptr, BackgroundTask::Overlap::Allowed};
+    BackgroundTask m_trafficWork;
 };
 
 } // namespace shardscope

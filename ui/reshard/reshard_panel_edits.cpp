@@ -86,7 +86,7 @@ QString ReshardPanel::obstacleTo(Side side) const {
         return {};
     const Workspace& workspace = *document().workspace();
     const ProgramPtr program = annotatableProgram(workspace);
-    if (!m_story || m_awaitsStory || m_awaitsTraffic || document().busy())
+    if (!m_story || m_storyWork.busy() || m_trafficWork.busy() || document().busy())
         return "The job is still being planned.";
     if (!program)
         return "This job has no one-device program to annotate. Use the workbench to try other layouts.";

@@ -50,7 +50,7 @@ void Drafts::keep(WorkspacePtr workspace, SavedView view) {
 }
 
 void Drafts::drop() {
-    m_task.stop();
+    m_task.stopAndWait();
     if (m_lock.isLocked())
         QFile::remove(m_file);
 }

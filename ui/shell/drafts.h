@@ -3,7 +3,7 @@
 // Unsaved work is written to a draft, which a window removes when it no longer needs it. A draft that no living window
 // holds was left by a crash.
 
-#include "ui/widgets/background_task.h"
+#include "ui/document/background_task.h"
 #include "workspace/saved.h"
 
 #include <QLockFile>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ui/document/background_task.h"
 #include "ui/shell/panel_area.h"
-#include "ui/widgets/background_task.h"
 
 #include <QDialog>
 #include <QTimer>

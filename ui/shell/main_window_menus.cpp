@@ -1,13 +1,13 @@
 #include "io/files.h"
 #include "io/trace/chrome_writer.h"
 #include "ui/debug/bookmarks.h"
+#include "ui/document/background_task.h"
 #include "ui/shell/command_search.h"
 #include "ui/shell/export_dialog.h"
 #include "ui/shell/main_window.h"
 #include "ui/shell/notices.h"
 #include "ui/shell/style.h"
 #include "ui/welcome/library.h"
-#include "ui/widgets/background_task.h"
 #include "ui/widgets/controls.h"
 
 #include <QActionGroup>

@@ -123,7 +123,7 @@ bool MainWindow::saveWorkspaceTo(const QString& file, bool wait) {
         return true;
     };
     if (wait) {
-        m_saving.stop();
+        m_saving.stopAndWait();
         Progress unwatched;
         return finish(write(unwatched));
     }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "debug/stops.h"
+#include "ui/document/background_task.h"
 #include "ui/document/document.h"
-#include "ui/widgets/background_task.h"
 
 namespace shardscope {
 

@@ -3,7 +3,7 @@
 // What the pages of the Tables panel share.
 
 #include "ps/report.h"
-#include "ui/widgets/background_task.h"
+#include "ui/document/background_task.h"
 #include "ui/widgets/panel.h"
 
 namespace shardscope {

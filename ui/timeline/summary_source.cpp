@@ -28,7 +28,7 @@ SummarySource& SummarySource::of(Document& document) {
 void SummarySource::dropIfStale() {
     if (m_recording.get() == m_document.recording())
         return;
-    m_worker = {};
+    m_task.stop();
     m_recording = nullptr;
     m_summary = nullptr;
 }
@@ -40,15 +40,12 @@ SummaryPtr SummarySource::summary() {
     m_recording = m_document.workspace()->recording;
     if (rowCount(*m_recording) <= kMostRowsAtOnce)
         return m_summary = RecordingSummary::build(m_recording);
-    m_worker = std::jthread([this, recording = m_recording](const std::stop_token& stop) {
-        const auto deliver = [this, built = RecordingSummary::build(recording, stop)] {
-            if (built && &built->recording() == m_recording.get()) {
-                m_summary = built;
-                Q_EMIT ready();
-            }
-        };
-        QMetaObject::invokeMethod(this, deliver, Qt::QueuedConnection);
-    });
+    m_task.start([recording = m_recording](
+                     Progress& progress) { return RecordingSummary::build(recording, progress.stopToken()); },
+                 [this](SummaryPtr built) {
+                     m_summary = std::move(built);
+                     Q_EMIT ready();
+                 });
     return nullptr;
 }
 

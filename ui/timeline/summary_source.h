@@ -3,8 +3,6 @@
 #include "recording/summary.h"
 #include "ui/document/document.h"
 
-#include <thread>
-
 namespace shardscope {
 
 /// Builds the summary of the open recording once for all panels: at once if it is small, else in the background.
@@ -29,7 +27,7 @@ private:
     Document& m_document;
     std::shared_ptr<const Recording> m_recording;
     SummaryPtr m_summary;
-    std::jthread m_worker;
+    BackgroundTask m_task;
 };
 
 } // namespace shardscope

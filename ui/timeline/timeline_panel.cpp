@@ -1,6 +1,6 @@
 #include "analysis/trace_path.h"
 #include "base/units.h"
-#include "ui/graph/latest_job.h"
+#include "ui/document/background_task.h"
 #include "ui/timeline/summary_source.h"
 #include "ui/timeline/timeline_view.h"
 #include "ui/widgets/controls.h"
@@ -144,11 +144,11 @@ private:
     }
 
     void showCriticalPath() {
-        m_pathJob.cancel();
+        m_pathJob.stop();
         m_view->setCriticalPath({});
         if (!m_summary || !m_path->isChecked())
             return;
-        m_pathJob.start([this, summary = m_summary](const std::stop_token&) -> LatestJob::Delivery {
+        m_pathJob.start([this, summary = m_summary](Progress&) -> BackgroundTask::Delivery {
             std::vector<Span> spans;
             for (const WorkGraph& step : stepGraphs(summary->recording()))
                 for (const PathLeg& leg : criticalPath(step))
@@ -286,7 +286,7 @@ private:
     QAction* m_next = nullptr;
     QTimer m_typing;
     QAction* m_path = nullptr;
-    LatestJob m_pathJob;
+    BackgroundTask m_pathJob;
     std::shared_ptr<const SpanSearch> m_search;
 };
 

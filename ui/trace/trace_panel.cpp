@@ -1,6 +1,6 @@
 #include "io/csv.h"
 #include "io/files.h"
-#include "ui/graph/latest_job.h"
+#include "ui/document/background_task.h"
 #include "ui/trace/comparison_tables.h"
 #include "ui/trace/figures_view.h"
 #include "ui/widgets/controls.h"
@@ -117,8 +117,7 @@ private:
             return;
         if (workspace->recording != m_recording)
             takeWorkspace();
-        m_comparing.start([this, other, first = m_recording](const std::stop_token& stop) -> LatestJob::Delivery {
-            Progress progress(stop);
+        m_comparing.start([this, other, first = m_recording](Progress& progress) -> BackgroundTask::Delivery {
             return [this, made = compareWithInput(*first, other, progress)] {
                 if (made)
                     showComparison(*made);
@@ -143,7 +142,7 @@ private:
     }
 
     void stopComparing() {
-        m_comparing.cancel();
+        m_comparing.stop();
         if (!kind())
             m_tabs->setCurrentIndex(0);
         while (m_tabs->count() > kOwnTabs)
@@ -162,7 +161,7 @@ private:
 
     /// A trace comes with its report. A simulation's is made here, only if somebody looks.
     void takeWorkspace() {
-        m_job.cancel();
+        m_job.stop();
         const Workspace* workspace = document().workspace();
         if (workspace == nullptr || workspace->recording != m_recording)
             stopComparing();
@@ -170,8 +169,7 @@ private:
         m_compare->setEnabled(m_recording != nullptr);
         m_report = workspace != nullptr ? workspace->trace : nullptr;
         if (m_recording && !m_report) {
-            m_job.start([this, recording = m_recording](const std::stop_token& stop) -> LatestJob::Delivery {
-                Progress progress(stop);
+            m_job.start([this, recording = m_recording](Progress& progress) -> BackgroundTask::Delivery {
                 Result<TraceReport> made = analyseRecording(*recording, {}, progress);
                 return [this, report = made ? std::make_shared<const TraceReport>(std::move(*made)) : nullptr] {
                     m_report = report;
@@ -269,8 +267,8 @@ private:
     std::shared_ptr<const Recording> m_recording;
     std::shared_ptr<const TraceReport> m_report;
     std::optional<ComparisonTables> m_comparison;
-    LatestJob m_job;
-    LatestJob m_comparing;
+    BackgroundTask m_job;
+    BackgroundTask m_comparing;
 };
 
 } // namespace
