@@ -6,6 +6,7 @@
 #include "io/checkpoint/reader.h"
 #include "io/recognise.h"
 #include "workspace/engine_scenario.h"
+#include "workspace/input_title.h"
 
 #include <algorithm>
 
@@ -127,9 +128,7 @@ Result<WorkspacePtr> openCheckpoint(const std::vector<fs::path>& paths, const Op
     else
         SS_TRY(addCheckpoint(workspace, {"As saved", saved}, progress));
     workspace.paths = paths;
-    std::error_code error;
-    const fs::path shown = fs::weakly_canonical(paths.front(), error);
-    workspace.title = (shown.has_filename() ? shown : shown.parent_path()).filename().string();
+    workspace.title = titleOfInputs(std::span(paths).first(1));
     if (!inputs.layout.empty())
         SS_TRY(setTarget(workspace, *workspace.checkpoint, SS_TRY(checkpoint::readTarget(inputs.layout))));
     if (!others.empty())

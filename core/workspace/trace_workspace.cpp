@@ -2,6 +2,7 @@
 
 #include "io/program_reader.h"
 #include "io/recognise.h"
+#include "workspace/input_title.h"
 #include "workspace/trace_report.h"
 
 #include <algorithm>
@@ -105,12 +106,6 @@ Result<void> openJobFormats(const Sorted& sorted, const OpenOptions& options, Wo
     return {};
 }
 
-std::string titleOf(const std::vector<fs::path>& paths) {
-    std::error_code error;
-    const fs::path path = fs::weakly_canonical(paths.front(), error);
-    return (paths.size() > 1 || !path.has_filename() ? path.parent_path() : path).filename().string();
-}
-
 } // namespace
 
 Result<WorkspacePtr> openTraces(const std::vector<fs::path>& paths, const OpenOptions& options, Progress& progress) {
@@ -132,7 +127,7 @@ Result<WorkspacePtr> openTraces(const std::vector<fs::path>& paths, const OpenOp
     if (!sorted->programs.empty() && std::ranges::all_of(sorted->traces, isStrayLog))
         return nullptr;
 
-    Workspace workspace{.paths = paths, .title = titleOf(paths)};
+    Workspace workspace{.paths = paths, .title = titleOfInputs(paths)};
     SS_TRY(openEventFormats(*sorted, options, workspace, progress));
     SS_TRY(openJobFormats(*sorted, options, workspace, progress));
     sortBySeverity(workspace.findings);

@@ -48,6 +48,16 @@ private slots:
         QVERIFY(window.findChild<WelcomePage*>()->isVisible());
     }
 
+    void aSampleWithoutAScenarioIsTitledAsOnTheWelcomePage() {
+        Window window;
+        window.click("sample which-rank-is-slow");
+        QCOMPARE(window.document().workspace()->title, "Which rank is slow?");
+        window.openAndWait(samplesFolder() / "which-rank-is-slow/rank0.paddle_trace.pb");
+        QCOMPARE(window.document().workspace()->title, "rank0.paddle_trace.pb");
+        window.openAndWait(samplesFolder() / "checkpoint-to-four-ranks");
+        QVERIFY(window.document().workspace()->title.ends_with('?'));
+    }
+
     void samplesFollowTheirIndex() {
         for (const char* name : {"a", "b", "c"})
             m_scratch.write(std::string("samples/") + name + "/scenario.yaml", kSplitMatmul);
