@@ -120,6 +120,19 @@ private slots:
         QCOMPARE(Looks({workspaceOf(recording)}, MeshMode::Bytes).text(2), "–");
     }
 
+    void theFooterNamesWhatItHasNoRoomFor() {
+        const WorkspacePtr split = open(kSplitMatmul);
+        const SummaryPtr summary = RecordingSummary::build(split->recording);
+        const QSize size(140, 180);
+        const auto layout =
+            std::make_shared<const MeshLayout>(layOutMesh(*summary, split->meshes, MeshScene::roomIn(size), true));
+        const MeshScene scene({.workspace = split, .selection = {.variable = "w"}}, summary, layout, MeshMode::State,
+                              size);
+        const Hit footer = scene.hitAt({20, 170}).value();
+        QCOMPARE(footer.tooltip, "w [4, 3] is S0\npiece 1\npiece 2");
+        QVERIFY(!footer.selection.process);
+    }
+
     void oneOddRankInAThousandStandsAlone() {
         const WorkspacePtr workspace = workspaceOf(layeredRecording(1024, 2, 421), {16, 8, 8});
         const MeshLayout layout = layOutMesh(*RecordingSummary::build(workspace->recording), workspace->meshes,

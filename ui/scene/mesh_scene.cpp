@@ -309,18 +309,37 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
         return drawColorScale(painter, {box.topLeft(), QSizeF(std::min(box.width(), 320.0), kLegendRowHeight)},
                               scale->first, scale->second, theme);
     std::vector<LegendItem> items = looks.legend();
-    const bool hosts = !m_layout->hostBoundaries.empty();
-    if (hosts)
+    const std::size_t all = items.size();
+    const auto fits = [&] { return legendHeight(items, box.width()) <= box.height(); };
+    if (!m_layout->hostBoundaries.empty()) {
         items.push_back({"host boundary", QBrush(theme.dimText, Qt::HorPattern)});
-    while (legendHeight(items, box.width()) > box.height())
-        items.pop_back();
-    drawLegend(painter, box, items, theme);
+        if (!fits())
+            items.pop_back();
+    }
+    // What has no room is counted, and named by the footer's tooltip.
+    for (std::size_t kept = all; kept > 0 && !fits(); --kept) {
+        items.resize(kept - 1);
+        items.push_back({QString("%1 more…").arg(all - items.size()), Qt::NoBrush});
+    }
+    if (fits())
+        drawLegend(painter, box, items, theme);
+}
+
+std::optional<Hit> MeshScene::footerAt(QPointF point) const {
+    const QRectF footer = m_bounds.adjusted(0, m_bounds.height() - footerHeight(m_bounds.size()), 0, 0);
+    if (!footer.contains(point))
+        return std::nullopt;
+    const MeshLooks looks(m_state, *m_summary, *m_states, m_mode, Theme::light());
+    QStringList lines{looks.caption()};
+    for (const LegendItem& item : looks.legend())
+        lines << item.label;
+    return Hit{{}, lines.join('\n'), footer};
 }
 
 std::optional<Hit> MeshScene::hitAt(QPointF point) const {
     const MeshCell* cell = m_layout->cellAt(point - layoutOrigin());
     if (cell == nullptr)
-        return std::nullopt;
+        return footerAt(point);
     const Recording& recording = m_summary->recording();
     const std::span<const ProcessId> members = m_layout->membersOf(*cell);
     const ProcessId process = members.front();

@@ -26,6 +26,8 @@ public:
 
 private:
     QPoint layoutOrigin() const;
+    /// The caption and the legend in full, which a small picture cuts short.
+    std::optional<Hit> footerAt(QPointF point) const;
     void paintFooter(QPainter& painter, const MeshLooks& looks, const Theme& theme) const;
 
     ViewState m_state;
