@@ -7,6 +7,7 @@
 #include "ui/scene/checkpoint_scene.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "ui/widgets/file_dialogs.h"
 #include "ui/widgets/scene_view.h"
 
 #include <QAction>
@@ -231,7 +232,7 @@ private:
 
     void saveLayout() {
         const std::string yaml = writeTarget(report()->target);
-        const QString file = QFileDialog::getSaveFileName(this, "Save the Target Layout", "layout.yaml");
+        const QString file = askForFile(this, "Save the Target Layout", "layout.yaml", "Layouts");
         if (const auto written = file.isEmpty() ? Result<void>() : writeFile(file.toStdString(), yaml); !written)
             Q_EMIT document().failed(written.error());
     }

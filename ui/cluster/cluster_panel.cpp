@@ -7,6 +7,7 @@
 #include "ui/scene/calibration_scene.h"
 #include "ui/scene/cluster_scene.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/file_dialogs.h"
 #include "ui/widgets/scene_view.h"
 #include "ui/widgets/text_block.h"
 
@@ -84,8 +85,7 @@ void ClusterPanel::addActions() {
             openCluster(file.toStdString());
     });
     connect(addNamedAction(this, "Save Cluster As…", "save"), &QAction::triggered, this, [this] {
-        const QString file =
-            QFileDialog::getSaveFileName(this, "Save Cluster", qt(m_cluster.name) + ".yaml", "Clusters (*.yaml *.yml)");
+        const QString file = askForFile(this, "Save Cluster", qt(m_cluster.name) + ".yaml", "Clusters");
         if (!file.isEmpty())
             saveCluster(file.toStdString());
     });

@@ -1,7 +1,9 @@
 #include "base/text.h"
 #include "base/units.h"
+#include "ui/scene/colors.h"
 #include "ui/scene/paint.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/painted_button.h"
 #include "ui/widgets/panel.h"
 #include "ui/widgets/text_block.h"
 
@@ -24,25 +26,18 @@ namespace {
 
 constexpr std::size_t kPage = 30;
 
-QColor colorOf(Severity severity, const Theme& theme) {
-    return severity == Severity::Error ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
-}
-
 QString paragraph(const QString& html) {
     return "<div style='margin-top:5px'>" + html + "</div>";
 }
 
 /// The sentence of a finding, which is also the button that jumps to it.
-class Headline : public QAbstractButton {
+class Headline : public PaintedButton {
 public:
     Headline(const Finding& finding, const Theme& theme)
         : m_message(qt(finding.message)), m_severity(finding.severity), m_theme(theme) {
         setObjectName(qt(finding.code));
         setAccessibleName(qt(nameOf(finding.severity)) + ": " + m_message);
         setToolTip(plainTooltip(qt(finding.code) + ": click to go there"));
-        setCursor(Qt::PointingHandCursor);
-        setAttribute(Qt::WA_Hover);
-        setFocusPolicy(Qt::TabFocus);
         setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
     }
 
@@ -54,13 +49,6 @@ public:
 protected:
     void resizeEvent(QResizeEvent*) override {
         setFixedHeight(static_cast<int>(paragraphHeight(m_message, sentenceFont(), textBox().width())) + 12);
-    }
-
-    void keyPressEvent(QKeyEvent* event) override {
-        if (event->key() == Qt::Key_Return || event->key() == Qt::Key_Enter)
-            click();
-        else
-            QAbstractButton::keyPressEvent(event);
     }
 
     void paintEvent(QPaintEvent*) override {

@@ -1,10 +1,10 @@
 #include "ui/fork/fork_view.h"
 
 #include "ui/widgets/controls.h"
+#include "ui/widgets/hit_tooltip.h"
 
 #include <QMouseEvent>
 #include <QPainter>
-#include <QToolTip>
 
 #include <algorithm>
 #include <cmath>
@@ -46,10 +46,7 @@ bool ForkView::event(QEvent* event) {
         return QWidget::event(event);
     const auto* help = static_cast<QHelpEvent*>(event);
     const auto shown = scene();
-    if (const std::optional<Hit> hit = shown ? shown->hitAt(help->pos()) : std::nullopt)
-        QToolTip::showText(help->globalPos(), plainTooltip(hit->tooltip), this, hit->bounds.toAlignedRect());
-    else
-        QToolTip::hideText();
+    showTooltip(*this, *help, shown ? shown->hitAt(help->pos()) : std::nullopt);
     return true;
 }
 

@@ -2,12 +2,12 @@
 
 #include "base/text.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/file_dialogs.h"
 #include "ui/widgets/text_block.h"
 #include "workspace/forks.h"
 
 #include <QBoxLayout>
 #include <QDir>
-#include <QFileDialog>
 #include <QLabel>
 #include <QPushButton>
 
@@ -179,8 +179,7 @@ void ShrinkPage::launch(const WorkspacePtr& workspace) {
 }
 
 void ShrinkPage::save() {
-    const QString file = QFileDialog::getSaveFileName(
-        this, "Save the Small Job", QDir::current().filePath("small.yaml"), "Scenarios (*.yaml *.yml)");
+    const QString file = askForFile(this, "Save the Small Job", QDir::current().filePath("small.yaml"), "Scenarios");
     if (file.isEmpty() || !m_shrunk)
         return;
     const auto written = saveShrunk(*m_shrunk, file.toStdString());

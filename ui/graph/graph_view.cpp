@@ -1,6 +1,7 @@
 #include "ui/graph/graph_view.h"
 
 #include "base/text.h"
+#include "ui/widgets/menu_text.h"
 
 #include <QApplication>
 #include <QClipboard>
@@ -360,7 +361,7 @@ void GraphView::showMenu(QPointF point, QPoint globalPosition) {
     if (const graph::Box* box = m_scene->boxAt(point)) {
         const graph::OpGraph& ops = m_drawing->nesting->ops();
         const graph::Node& node = (*m_drawing->nesting)[box->node];
-        const QString title = qt(box->caption.title).replace('&', "&&");
+        const QString title = menuText(qt(box->caption.title));
         if (const Recording* recording = m_document.recording();
             recording != nullptr && m_marks.standpoint.process >= 0) {
             const auto program = std::ranges::find(recording->programs, ops.programPtr()) - recording->programs.begin();

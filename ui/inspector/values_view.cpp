@@ -3,6 +3,7 @@
 #include "ui/inspector/value_table.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "ui/widgets/hit_tooltip.h"
 
 #include <QApplication>
 #include <QBoxLayout>
@@ -13,7 +14,6 @@
 #include <QPainter>
 #include <QSpinBox>
 #include <QTableView>
-#include <QToolTip>
 
 #include <algorithm>
 #include <cmath>
@@ -74,8 +74,7 @@ protected:
         if (event->type() != QEvent::ToolTip)
             return QWidget::event(event);
         const auto* help = static_cast<QHelpEvent*>(event);
-        const auto hit = hitAt(help->pos());
-        QToolTip::showText(help->globalPos(), hit ? plainTooltip(hit->tooltip) : QString(), this);
+        showTooltip(*this, *help, hitAt(help->pos()));
         return true;
     }
 

@@ -1,12 +1,12 @@
 #include "ui/scene/footprint_scene.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/hit_tooltip.h"
 #include "ui/widgets/panel.h"
 
 #include <QBoxLayout>
 #include <QKeyEvent>
 #include <QPainter>
 #include <QScrollArea>
-#include <QToolTip>
 
 namespace shardscope {
 namespace {
@@ -42,8 +42,7 @@ protected:
         if (event->type() != QEvent::ToolTip)
             return QWidget::event(event);
         const auto* help = static_cast<QHelpEvent*>(event);
-        const std::optional<Hit> hit = m_scene ? m_scene->hitAt(help->pos()) : std::nullopt;
-        QToolTip::showText(help->globalPos(), hit ? plainTooltip(hit->tooltip) : QString(), this);
+        showTooltip(*this, *help, m_scene ? m_scene->hitAt(help->pos()) : std::nullopt);
         return true;
     }
 

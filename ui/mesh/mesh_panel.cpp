@@ -2,12 +2,12 @@
 
 #include "ui/timeline/summary_source.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/hit_tooltip.h"
 
 #include <QActionGroup>
 #include <QMenu>
 #include <QMouseEvent>
 #include <QPainter>
-#include <QToolTip>
 
 namespace shardscope {
 
@@ -84,11 +84,7 @@ bool MeshPanel::event(QEvent* event) {
         return Panel::event(event);
     const auto* help = static_cast<QHelpEvent*>(event);
     const std::optional<MeshScene> shown = scene();
-    if (const std::optional<Hit> hit = shown ? shown->hitAt(help->pos()) : std::nullopt)
-        QToolTip::showText(help->globalPos(), plainTooltip(hit->tooltip), this,
-                           hit->bounds.toAlignedRect().united(QRect(help->pos(), QSize(1, 1))));
-    else
-        QToolTip::hideText();
+    showTooltip(*this, *help, shown ? shown->hitAt(help->pos()) : std::nullopt);
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include "ui/reshard/reshard_panel.h"
 #include "ui/reshard/scenario_edits.h"
 #include "ui/scene/reshard_subject.h"
+#include "ui/widgets/menu_text.h"
 #include "ui/widgets/scene_view.h"
 
 #include <QApplication>
@@ -17,11 +18,6 @@
 
 namespace shardscope {
 namespace {
-
-/// A menu would take an ampersand in a name for a shortcut.
-QString menuText(std::string_view text) {
-    return qt(text).replace('&', "&&");
-}
 
 bool scenarioNames(const Workspace& workspace, const ProcessMesh& mesh) {
     return std::ranges::count(workspace.scenario->annotations.meshes, mesh, &NamedMesh::mesh) > 0;
@@ -121,7 +117,7 @@ void ReshardPanel::fillLayoutMenu(QMenu& menu) {
         fillMeshMenu(*menu.addMenu(name + " Mesh"), side);
         const ProcessMesh& mesh = layoutOf(side).mesh;
         for (int axis = 0; axis < mesh.axisCount(); ++axis)
-            fillPlacementMenu(*menu.addMenu(name + " along " + menuText(mesh.axisNames()[axis])), side, axis);
+            fillPlacementMenu(*menu.addMenu(name + " along " + menuText(qt(mesh.axisNames()[axis]))), side, axis);
         menu.addSeparator();
     }
     if (onBench())
@@ -164,7 +160,7 @@ void ReshardPanel::fillMeshMenu(QMenu& menu, Side side) {
                                               : std::vector<NamedMesh>{{"the Source's Mesh", request().from.mesh}};
     for (const NamedMesh& other : others)
         if (other.mesh != layout.mesh)
-            menu.addAction("Put on " + menuText(other.name), this,
+            menu.addAction("Put on " + menuText(qt(other.name)), this,
                            [this, side, moved = movedTo(layout, other.mesh)] { setLayoutOf(side, moved); });
 }
 
@@ -194,7 +190,7 @@ void ReshardPanel::setLayoutOf(Side side, const Layout& layout) {
     const Workspace& workspace = *document().workspace();
     const std::string& variable = request().variable;
     const std::optional<std::size_t> move = m_story->subject.move;
-    const QString text = menuText(fmt::format("Place {} as {}", variable, layout.placementsText()));
+    const QString text = menuText(qt(fmt::format("Place {} as {}", variable, layout.placementsText())));
     commit(move && side != ownSide() ? withOperandLayout(workspace, workspace.plan->moves[*move].consumer, variable,
                                                          request().shape.size(), layout)
                                      : withTensorLayout(workspace, variable, request().shape.size(), layout),

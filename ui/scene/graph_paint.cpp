@@ -1,4 +1,5 @@
 #include "base/units.h"
+#include "ui/scene/colors.h"
 #include "ui/scene/graph_scene.h"
 
 #include <QFontMetricsF>
@@ -37,10 +38,6 @@ QColor trafficInk(const Theme& theme) {
 
 QString signOf(Severity severity) {
     return severity == Severity::Info ? "i" : "!";
-}
-
-QColor colorOf(Severity severity, const Theme& theme) {
-    return severity == Severity::Error ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
 }
 
 QColor withAlpha(QColor color, int alpha) {

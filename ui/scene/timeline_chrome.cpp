@@ -1,6 +1,7 @@
 // What stands around the timeline's rows: the ruler, the names, the counters and the legend.
 
 #include "base/units.h"
+#include "ui/scene/colors.h"
 #include "ui/scene/timeline_frame.h"
 
 #include <QPainter>
@@ -79,7 +80,7 @@ void paintChevron(QPainter& painter, QPointF centre, bool open, const QColor& co
     painter.drawPolyline(open ? down : right, 3);
 }
 
-QColor colorOf(const Oddness& oddness, const Theme& theme) {
+QColor colorOfOddness(const Oddness& oddness, const Theme& theme) {
     return oddness.kind == Oddness::Kind::Culprit ? theme.failure : theme.warning;
 }
 
@@ -94,7 +95,7 @@ qreal paintName(QPainter& painter, const TimelineFrame& frame, const TimelineGro
         paintChevron(painter, {line.left() - 8, line.center().y()}, group.unfolded, theme.dimText);
     const QFont font =
         Theme::font(group.height >= 14 ? 11 : 10, oddness.odd() || selected ? QFont::DemiBold : QFont::Medium);
-    const QColor color = oddness.odd() ? colorOf(oddness, theme) : selected ? theme.accent : theme.text;
+    const QColor color = oddness.odd() ? colorOfOddness(oddness, theme) : selected ? theme.accent : theme.text;
     qreal right =
         line.left() + drawLabel(painter, line, qt(frame.recording().processes[group.process].name), font, color);
     if (group.pinned) {
@@ -120,7 +121,8 @@ void paintGroups(QPainter& painter, const TimelineFrame& frame, const Theme& the
         const QRect box(frame.bounds.left(), frame.yOf(group.top), frame.bounds.width(), group.height);
         if (notable(&group)) {
             const Oddness& oddness = frame.summary->oddness()[group.process];
-            const QColor hue = frame.state.selection.process == group.process ? theme.accent : colorOf(oddness, theme);
+            const QColor hue =
+                frame.state.selection.process == group.process ? theme.accent : colorOfOddness(oddness, theme);
             painter.fillRect(box, theme.tint(hue, 0.09));
             painter.fillRect(box.left(), box.top(), 3, box.height(), hue);
         }
@@ -179,7 +181,7 @@ void paintHeatNames(QPainter& painter, const TimelineFrame& frame, const Theme& 
     const auto selected = std::ranges::find(order, frame.state.selection.process.value_or(-1)) - order.begin();
     for (const TimelineRow* band : bands)
         if (const Oddness& oddness = frame.summary->oddness()[band->process]; oddness.odd())
-            name(*band, band->process, colorOf(oddness, theme), true, 0);
+            name(*band, band->process, colorOfOddness(oddness, theme), true, 0);
     for (const TimelineRow* band : bands)
         if (selected >= band->members.start && selected < band->members.end)
             name(*band, order[selected], theme.accent, true, 0);
@@ -254,9 +256,7 @@ void paintRuler(QPainter& painter, const TimelineFrame& frame, const Theme& them
 void paintFindings(QPainter& painter, const TimelineFrame& frame, const Theme& theme) {
     for (const FindingMark& mark : findingMarks(frame)) {
         const Severity severity = frame.state.workspace->findings[mark.finding].severity;
-        const QColor fill = severity == Severity::Error     ? theme.failure
-                            : severity == Severity::Warning ? theme.warning
-                                                            : theme.accent;
+        const QColor fill = colorOf(severity, theme);
         drawBox(painter, mark.bounds, fill, theme.canvas, severity == Severity::Warning ? 3 : 7);
         drawLabel(painter, mark.bounds, severity == Severity::Info ? "i" : "!", Theme::font(10, QFont::Bold),
                   Theme::textOn(fill), Qt::AlignCenter);

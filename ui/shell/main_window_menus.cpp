@@ -9,6 +9,8 @@
 #include "ui/shell/style.h"
 #include "ui/welcome/library.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/file_dialogs.h"
+#include "ui/widgets/menu_text.h"
 
 #include <QActionGroup>
 #include <QApplication>
@@ -25,11 +27,6 @@
 
 namespace shardscope {
 namespace {
-
-/// A menu reads "&" as the mark of a mnemonic.
-QString menuText(QString text) {
-    return text.replace('&', "&&");
-}
 
 QString lastFolder() {
     const auto recent = recentInputs();
@@ -83,16 +80,17 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     });
     QAction* exportTrace = addCommand(menu, "Export Chrome JSON…", {}, {}, [this] {
         const std::shared_ptr<const Recording> recording = m_document.workspace()->recording;
-        const QString file = QFileDialog::getSaveFileName(
-            this, "Export Chrome JSON", QDir(lastFolder()).filePath("recording.json"), "Chrome JSON (*.json)");
+        const QString file = askForFile(this, "Export Chrome JSON", suggestedFile("trace.json"), "Chrome JSON");
         if (file.isEmpty())
             return;
         auto* task = new BackgroundTask(this);
         const auto write = [recording, path = file.toStdString()](Progress&) {
             return writeFile(path, encodeChromeJson(*recording));
         };
-        task->start(write, [this, task](const Result<void>& written) {
-            if (!written)
+        task->start(write, [this, task, file](const Result<void>& written) {
+            if (written)
+                m_banner->say("Wrote the recording to " + file + ".", Severity::Info);
+            else
                 m_banner->say(qt(written.error().text()));
             task->deleteLater();
         });

@@ -2,11 +2,12 @@
 #include "ui/shell/main_window.h"
 #include "ui/shell/notices.h"
 #include "ui/welcome/library.h"
+#include "ui/widgets/file_dialogs.h"
 
 #include <QAction>
 #include <QBoxLayout>
 #include <QDateTime>
-#include <QFileDialog>
+#include <QDir>
 #include <QMenu>
 #include <QMessageBox>
 #include <QPushButton>
@@ -16,15 +17,6 @@
 
 namespace shardscope {
 namespace {
-
-/// A file dialog that adds the extension, so that it asks about the file that will really be replaced.
-QString askForFile(QWidget* parent, const QString& title, const QString& suggested, const QString& kind) {
-    const QString suffix = QFileInfo(suggested).suffix();
-    QFileDialog dialog(parent, title, suggested, QString("%1 (*.%2)").arg(kind, suffix));
-    dialog.setAcceptMode(QFileDialog::AcceptSave);
-    dialog.setDefaultSuffix(suffix);
-    return dialog.exec() == QDialog::Accepted ? dialog.selectedFiles().value(0) : QString();
-}
 
 /// An edit of the job trims a bookmark's selection, which is no change that the user made.
 bool sameBookmarksAndNotes(const Marks& one, const Marks& other) {
@@ -157,7 +149,7 @@ bool MainWindow::saveScenario(bool askWhere) {
     if (askWhere || isSample || file.isEmpty()) {
         const QString suggested =
             file.isEmpty() || isSample ? QFileInfo(suggestedFile("yaml")).dir().filePath("scenario.yaml") : file;
-        file = QFileDialog::getSaveFileName(this, "Save Scenario", suggested, "Scenarios (*.yaml *.yml)");
+        file = askForFile(this, "Save Scenario", suggested, "Scenarios");
         if (file.isEmpty())
             return false;
     }

@@ -1,5 +1,6 @@
 #include "ui/shell/notices.h"
 
+#include "ui/scene/colors.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
 
@@ -60,11 +61,8 @@ Banner::Banner(const Document& document, QWidget* parent)
 
 void Banner::say(const QString& text, Severity severity) {
     constexpr qsizetype kLongest = 1000;
-    const bool isError = severity == Severity::Error;
-    const Theme& theme = m_document.theme();
-    const QColor color = isError ? theme.failure : severity == Severity::Warning ? theme.warning : theme.accent;
     const QString kind = qt(nameOf(severity));
-    m_icon->setPixmap(themedIcon(kind, color).pixmap(16));
+    m_icon->setPixmap(themedIcon(kind, colorOf(severity, m_document.theme())).pixmap(16));
     m_text->setText(text.size() > kLongest ? text.left(kLongest) + "…" : text);
     setProperty("severity", kind);
     style()->unpolish(this);

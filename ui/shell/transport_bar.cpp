@@ -5,6 +5,7 @@
 #include "ui/shell/scrubber.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "ui/widgets/menu_text.h"
 
 #include <QActionGroup>
 #include <QBoxLayout>
@@ -335,7 +336,7 @@ void TransportBar::refresh() {
         return;
     const Recording& recording = *m_document.recording();
     m_wrong->setEnabled(m_document.workspace()->divergence != nullptr);
-    const QString focused = qt(recording.processes[m_document.focusedProcess()].name).replace('&', "&&");
+    const QString focused = menuText(qt(recording.processes[m_document.focusedProcess()].name));
     m_scope->setText(m_document.stepsInAllRanks() ? "In all ranks" : "In " + focused);
     m_position->setText(qt(describePosition(recording, process, m_document.cursor())));
     if (m_search.busy() && !playing())

@@ -1,13 +1,13 @@
 // What the mouse and the keys do in the timeline.
 
 #include "ui/timeline/timeline_view.h"
-#include "ui/widgets/controls.h"
+#include "ui/widgets/hit_tooltip.h"
+#include "ui/widgets/menu_text.h"
 
 #include <QApplication>
 #include <QMenu>
 #include <QMouseEvent>
 #include <QScrollBar>
-#include <QToolTip>
 
 #include <cmath>
 
@@ -30,11 +30,7 @@ bool TimelineView::event(QEvent* event) {
     if (event->type() == QEvent::ToolTip) {
         const auto* help = static_cast<QHelpEvent*>(event);
         const std::optional<TimelineScene> shown = scene();
-        if (const std::optional<Hit> hit = shown ? shown->hitAt(help->pos()) : std::nullopt)
-            QToolTip::showText(help->globalPos(), plainTooltip(hit->tooltip), this,
-                               hit->bounds.toAlignedRect().united(QRect(help->pos(), QSize(1, 1))));
-        else
-            QToolTip::hideText();
+        showTooltip(*this, *help, shown ? shown->hitAt(help->pos()) : std::nullopt);
         return true;
     }
     // Esc drops the area before the window takes it to mean the selection.
@@ -188,7 +184,7 @@ void TimelineView::contextMenuEvent(QContextMenuEvent* event) {
         });
     if (const TimelineRow* row = shown->frame().rowAt(event->pos().y())) {
         const ProcessId process = row->process;
-        const QString name = qt(m_summary->recording().processes[process].name).replace('&', "&&");
+        const QString name = menuText(qt(m_summary->recording().processes[process].name));
         menu->addAction((m_arrangement.pinned.contains(process) ? "Unpin " : "Pin ") + name, this,
                         [this, process] { togglePin(process); });
         if (const TimelineGroup* group = m_layout->groupOf(process))

@@ -5,6 +5,7 @@
 #include "ui/trace/figures_view.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
+#include "ui/widgets/file_dialogs.h"
 #include "ui/widgets/panel.h"
 
 #include <QAction>
@@ -249,7 +250,7 @@ private:
 
     void exportTable() {
         const std::string name = (kind() ? traceTableNames()[m_tabs->currentIndex()] : "comparison") + ".csv";
-        const QString file = QFileDialog::getSaveFileName(this, "Export the Table", qt(name), "CSV (*.csv)");
+        const QString file = askForFile(this, "Export the Table", qt(name), "CSV");
         if (file.isEmpty())
             return;
         if (const Result<void> written = writeFile(file.toStdString(), csv()); !written)

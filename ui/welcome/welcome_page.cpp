@@ -3,6 +3,7 @@
 #include "ui/scene/paint.h"
 #include "ui/welcome/library.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/painted_button.h"
 
 #include <QBoxLayout>
 #include <QDir>
@@ -56,7 +57,7 @@ void drawEmblem(QPainter& painter, const QRectF& box, const Theme& theme) {
     drawBox(painter, {box.left() + box.width() * 0.62, box.top() - 6, 2, box.height() + 9}, theme.cursor, {}, 1);
 }
 
-class Card : public QAbstractButton {
+class Card : public PaintedButton {
 public:
     enum class Kind : std::uint8_t { Featured, Sample, Row };
 
@@ -65,22 +66,12 @@ public:
         setAccessibleName(title);
         setAccessibleDescription(m_about);
         setToolTip(plainTooltip(m_about));
-        setCursor(Qt::PointingHandCursor);
-        setAttribute(Qt::WA_Hover);
-        setFocusPolicy(Qt::TabFocus);
         setFixedHeight(kind == Kind::Featured ? 126 : kind == Kind::Sample ? 26 : 44);
         setMinimumWidth(180);
         setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);
     }
 
 protected:
-    void keyPressEvent(QKeyEvent* event) override {
-        if (event->key() == Qt::Key_Return || event->key() == Qt::Key_Enter)
-            click();
-        else
-            QAbstractButton::keyPressEvent(event);
-    }
-
     void paintEvent(QPaintEvent*) override {
         const Theme& theme = m_document.theme();
         const bool lit = underMouse() || hasFocus();

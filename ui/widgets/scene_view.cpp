@@ -3,11 +3,11 @@
 #include "ui/scene/export.h"
 #include "ui/scene/paint.h"
 #include "ui/widgets/controls.h"
+#include "ui/widgets/hit_tooltip.h"
 
 #include <QApplication>
 #include <QMouseEvent>
 #include <QPainter>
-#include <QToolTip>
 
 #include <algorithm>
 #include <cmath>
@@ -208,13 +208,10 @@ bool SceneView::event(QEvent* event) {
     if (event->type() == QEvent::ToolTip) {
         const auto* help = static_cast<QHelpEvent*>(event);
         const bool onScene = m_scene && !minimapBounds().contains(help->pos());
-        const std::optional<Hit> hit = onScene ? m_scene->hitAt(toScene(help->pos())) : std::nullopt;
-        if (hit && !hit->tooltip.isEmpty()) {
-            const QRectF bounds(fromScene(hit->bounds.topLeft()), hit->bounds.size() * m_zoom);
-            QToolTip::showText(help->globalPos(), plainTooltip(hit->tooltip), this, bounds.toAlignedRect());
-        } else {
-            QToolTip::hideText();
-        }
+        std::optional<Hit> hit = onScene ? m_scene->hitAt(toScene(help->pos())) : std::nullopt;
+        if (hit)
+            hit->bounds = {fromScene(hit->bounds.topLeft()), hit->bounds.size() * m_zoom};
+        showTooltip(*this, *help, hit);
         return true;
     }
     if (event->type() == QEvent::NativeGesture) {
