@@ -4,6 +4,8 @@
 #include "base/units.h"
 #include "heter/designs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>

@@ -26,7 +26,7 @@ public:
             ProgramPtr program = shrinker.load(*source);
             m_usable = m_usable && program;
             if (program && m_firstNode.try_emplace(program.get(), m_nodes.size()).second)
-                addProgram(std::move(program));
+                addProgram(program);
         }
         if (!m_usable)
             return;
