@@ -169,6 +169,9 @@ Result<DataSpec> readDataSpec(const YamlField& data, const fs::path& folder, con
         SS_TRY(bindSlot(field, mapped, spec.columns.size(), program, spec));
     if (spec.columns.empty())
         return fail(data.keyPlace, "'slots' is empty");
+    // A table may have further columns, such as a date.
+    for (std::size_t slot = 0; spec.layout.format == DataFormat::Columns && slot < spec.layout.slotList.size(); ++slot)
+        spec.layout.slotList[slot].unread = std::ranges::count(spec.columns, slot, &DataColumn::slot) == 0;
     return spec;
 }
 

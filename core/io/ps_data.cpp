@@ -3,7 +3,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "io/file_content.h"
+#include "io/ps_data_cells.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <utility>
@@ -72,14 +74,17 @@ Result<bool> SampleReader::next() {
             if (m_nextFile == m_files.size())
                 return false;
             m_lines = SS_TRY(LineReader::open(m_files[m_nextFile++]));
-            m_beforeHeader = m_layout.hasHeader;
+            m_headingsLeft = kMostHeadings;
             continue;
         }
-        // A spreadsheet saves an empty row as its separators.
-        const bool emptyRow =
-            m_layout.format == DataFormat::Columns && line->find_first_not_of(",; \t") == std::string_view::npos;
-        if (emptyRow || trimmed(*line).empty() || std::exchange(m_beforeHeader, false))
+        if (isEmptyRow(*line))
             continue;
+        if (m_headingsLeft > 0 && isHeading(*line)) {
+            --m_headingsLeft;
+            SS_TRY(checkHeader(*line));
+            continue;
+        }
+        m_headingsLeft = 0;
         for (SlotValues& values : m_sample) {
             values.ids.clear();
             values.reals.clear();
@@ -97,17 +102,42 @@ Failure SampleReader::failIn(std::size_t slot, const std::string& cause) const {
     return fail(where(), "slot '{}': {}", m_layout.slotList[slot].name, cause);
 }
 
+Failure SampleReader::failOnValue(std::size_t slot, std::string_view word, std::string_view wanted) const {
+    const std::string_view how = howItWasRespelt(word);
+    Error error =
+        failIn(slot, fmt::format("'{}' is not {}{}{}", quotable(word), wanted, how.empty() ? "" : ": ", how)).value();
+    if (!how.empty())
+        error.code = kRespeltNumber;
+    return Failure(std::move(error));
+}
+
+/// A later file with its columns in another order would be read into the wrong slots.
+Result<void> SampleReader::checkHeader(std::string_view line) const {
+    if (!m_layout.hasHeader)
+        return {};
+    const std::vector<std::string> names = namesInHeader(line, m_layout.separator, m_layout.slotList.size());
+    for (std::size_t slot = 0; fileIndex() > 0 && slot < std::min(names.size(), m_layout.slotList.size()); ++slot)
+        if (lowerCase(names[slot]) != lowerCase(m_layout.slotList[slot].name))
+            return failIn(slot, fmt::format("this file's header has '{}' in its place", quotable(names[slot])));
+    return {};
+}
+
 Result<void> SampleReader::add(std::size_t slot, std::string_view word) {
+    if (m_layout.slotList[slot].unread)
+        return {};
     if (m_layout.slotList[slot].role == SlotRole::Dense) {
         const std::optional<double> real = parseReal(word);
         if (!real)
-            return failIn(slot, fmt::format("'{}' is not a number", quotable(word)));
+            return failOnValue(slot, word, "a number");
         m_sample[slot].reals.push_back(*real);
         return {};
     }
-    const std::optional<std::uint64_t> key = parseKey(word);
+    std::optional<std::uint64_t> key = parseKey(word);
+    // A column with a gap is saved as floats, which hold 15 digits exactly.
+    if (constexpr std::size_t kLongestExact = 15 + 2; !key && word.ends_with(".0") && word.size() <= kLongestExact)
+        key = parseKey(word.substr(0, word.size() - 2));
     if (!key)
-        return failIn(slot, fmt::format("'{}' is not an id", quotable(word)));
+        return failOnValue(slot, word, "an id");
     m_sample[slot].ids.push_back(*key);
     return {};
 }
@@ -154,7 +184,7 @@ Result<void> SampleReader::parsePairs(std::string_view line) {
             if (slot == kMostSlots)
                 return fail(where(), "there are more than {} slots; are slot and value the other way round?",
                             formatCount(kMostSlots));
-            const bool dense = !parseKey(value) && parseReal(value);
+            const bool dense = !parseKey(value) && parseReal(value) && !isScientificId(value);
             m_layout.slotList.push_back({std::string(name), dense ? SlotRole::Dense : SlotRole::Ids});
             m_slotByName.emplace(std::string(name), slot);
             m_sample.emplace_back();
@@ -168,41 +198,42 @@ Result<void> SampleReader::parseCriteo(std::string_view line) {
     // Paddle's Criteo examples scale each integer by this range, whose low end is 0 but for the second's -3.
     static constexpr std::array<double, kCriteoDense> kRanges = {20, 603, 100, 50, 64000, 500, 100,
                                                                  50, 500, 10,  10, 10,    50};
-    const std::vector<std::string_view> fields = split(line, '\t');
+    std::vector<std::string_view> fields = cellsOf(line, m_layout.separator);
     constexpr std::size_t kFields = 1 + kCriteoDense + kCriteoSparse;
+    while (fields.size() > kFields && fields.back().empty())
+        fields.pop_back();
     if (fields.size() != kFields)
         return failIn(
             fields.size() <= kCriteoDense ? 1 : std::min(fields.size() - kCriteoDense + 1, kCriteoSparse + 1),
             fmt::format("the line has {}, where Criteo has {}", formatCount(std::ssize(fields), "field"), kFields));
-    SS_TRY(add(0, trimmed(fields[0])));
+    SS_TRY(add(0, fields[0]));
     for (std::size_t column = 0; column < kCriteoDense; ++column) {
-        const std::string_view field = trimmed(fields[1 + column]);
+        const std::string_view field = fields[1 + column];
         SS_TRY(add(1, field.empty() ? "0" : field));
         if (!field.empty())
             m_sample[1].reals.back() = (m_sample[1].reals.back() + (column == 1 ? 3 : 0)) / kRanges[column];
     }
     for (std::size_t column = 0; column < kCriteoSparse; ++column) {
-        const std::string_view field = trimmed(fields[1 + kCriteoDense + column]);
+        const std::string_view field = fields[1 + kCriteoDense + column];
         if (field.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos)
-            return failIn(2 + column, fmt::format("'{}' is not hexadecimal", quotable(field)));
+            return failOnValue(2 + column, field, "hexadecimal");
         m_sample[2 + column].ids.push_back(hashCategory(column, field) % m_layout.hashSize);
     }
     return {};
 }
 
 Result<void> SampleReader::parseColumns(std::string_view line) {
-    const std::vector<std::string_view> fields = split(line, m_layout.separator);
+    const std::vector<std::string_view> fields = cellsOf(line, m_layout.separator);
     if (fields.size() < m_layout.slotList.size())
         return failIn(fields.size(), "the line ends before it");
     for (std::size_t slot = 0; slot < fields.size(); ++slot) {
-        std::string_view field = trimmed(fields[slot]);
-        if (field.size() >= 2 && field.front() == '"' && field.back() == '"')
-            field = field.substr(1, field.size() - 2);
+        std::string_view field = fields[slot];
         if (field.empty())
             continue;
         if (slot >= m_layout.slotList.size())
             return fail(where(), "the line goes on after its last slot, '{}'", m_layout.slotList.back().name);
-        SS_TRY(add(slot, field));
+        for (std::string_view word = takeValue(field); !word.empty(); word = takeValue(field))
+            SS_TRY(add(slot, word));
     }
     return {};
 }

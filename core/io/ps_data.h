@@ -15,9 +15,9 @@ enum class DataFormat : std::uint8_t {
     SlotValue,
     /// "0:1 737395:3".
     ValueSlot,
-    /// A label, 13 integers and 26 hexadecimal categories, between tabs. All but the label may be empty.
+    /// A label, 13 integers and 26 hexadecimal categories. All but the label may be empty.
     Criteo,
-    /// "4764,174,1": a value for each slot, with or without a header.
+    /// "4764,174 9,1": a cell for each slot, with blanks between its values. There may be a header.
     Columns
 };
 
@@ -30,6 +30,8 @@ struct DataSlot {
     /// Where the file has no names, its position from 0. Criteo's are "click", "dense_feature" and "1" to "26".
     std::string name;
     SlotRole role = SlotRole::Ids;
+    /// Nothing takes its values, so they may be any text.
+    bool unread = false;
 };
 
 struct DataLayout {
@@ -37,7 +39,7 @@ struct DataLayout {
     std::vector<DataSlot> slotList;
     /// Criteo's categories are hashed to ids below this.
     std::uint64_t hashSize = 1'000'001;
-    /// Of `Columns`.
+    /// Of `Columns` and `Criteo`.
     char separator = ',';
     bool hasHeader = false;
 };
@@ -57,7 +59,11 @@ struct SlotValues {
     std::vector<double> reals;
 };
 
-/// Streams the samples of some files. A bad line is an error that names its file, number and slot.
+/// The code of an error about a number that a spreadsheet or a locale has respelt.
+inline constexpr std::string_view kRespeltNumber = "respelt_number";
+
+/// Streams the samples of some files, each after any titles and header. A bad line is an error that names its file,
+/// number and slot.
 class SampleReader {
 public:
     SampleReader(std::vector<std::filesystem::path> files, DataLayout layout);
@@ -74,11 +80,13 @@ public:
     double fraction() const;
 
 private:
+    Result<void> checkHeader(std::string_view line) const;
     Result<void> parseCounted(std::string_view line);
     Result<void> parsePairs(std::string_view line);
     Result<void> parseCriteo(std::string_view line);
     Result<void> parseColumns(std::string_view line);
     Result<void> add(std::size_t slot, std::string_view word);
+    Failure failOnValue(std::size_t slot, std::string_view word, std::string_view wanted) const;
     Failure failIn(std::size_t slot, const std::string& cause) const;
 
     std::vector<std::filesystem::path> m_files;
@@ -86,7 +94,8 @@ private:
     absl::flat_hash_map<std::string, std::size_t> m_slotByName;
     std::size_t m_nextFile = 0;
     std::optional<LineReader> m_lines;
-    bool m_beforeHeader = false;
+    /// How many more lines of this file may be titles or its header.
+    int m_headingsLeft = 0;
     std::vector<SlotValues> m_sample;
 };
 

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "io/file_content.h"
 #include "io/ps_data.h"
+#include "io/ps_data_cells.h"
 #include "io/timing/timings.h"
 
 #include <algorithm>
@@ -12,21 +13,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Result<std::vector<std::string>> firstDataLines(const fs::path& file) {
+struct FirstLines {
+    /// Titles, and then any header.
+    std::vector<std::string> headings;
+    std::vector<std::string> samples;
+};
+
+Result<FirstLines> firstDataLines(const fs::path& file) {
     constexpr std::size_t kMostLines = 1000, kMostBytes = 1 << 20;
     LineReader reader = SS_TRY(LineReader::open(file));
-    std::vector<std::string> lines;
+    std::vector<std::string> headings, lines;
     for (std::size_t bytes = 0; lines.size() < kMostLines && bytes < kMostBytes;) {
         const std::optional<std::string_view> line = SS_TRY(reader.next());
         if (!line)
             break;
         bytes += line->size() + 1;
-        if (line->find_first_not_of(",; \t") != std::string_view::npos && !trimmed(*line).empty())
-            lines.emplace_back(*line);
+        if (!isEmptyRow(*line))
+            (lines.empty() && std::ssize(headings) < kMostHeadings && isHeading(*line) ? headings : lines)
+                .emplace_back(*line);
     }
     if (lines.empty())
         return fail(Location{file.string()}, "the file holds no sample");
-    return lines;
+    return FirstLines{std::move(headings), std::move(lines)};
 }
 
 /// How many slots a line has if it is read as counts and values; 0 if it cannot be.
@@ -82,32 +90,70 @@ DataFormat orderOfPairs(const std::vector<std::string>& lines) {
     return score(left) <= score(right) ? DataFormat::SlotValue : DataFormat::ValueSlot;
 }
 
+/// The one that cuts most lines into the same number of cells. In a tie a comma loses, since it also stands in numbers.
+char separatorOf(const std::vector<std::string>& lines) {
+    char best = ',';
+    std::size_t most = 1;
+    for (const char separator : kCellSeparators) {
+        std::map<std::size_t, std::size_t> votes;
+        for (const std::string& line : lines)
+            if (const std::size_t cells = cellsOf(line, separator).size(); cells > 1 && ++votes[cells] >= most) {
+                most = votes[cells];
+                best = separator;
+            }
+    }
+    return best;
+}
+
+/// Between tabs any 40 cells are Criteo's. Other tables of that width must also have its categories.
+bool isCriteoLine(std::string_view line, char separator) {
+    constexpr std::size_t kFields = 40, kFirstCategory = 14, kDigits = 8;
+    std::vector<std::string_view> cells = cellsOf(line, separator);
+    while (cells.size() > kFields && cells.back().empty())
+        cells.pop_back();
+    if (cells.size() != kFields || countedSlots(line) == kFields / 2)
+        return false;
+    return separator == '\t' || std::any_of(cells.begin() + kFirstCategory, cells.end(), [](std::string_view cell) {
+               return cell.size() == kDigits && !parseReal(cell);
+           });
+}
+
 DataFormat guessDataFormat(const std::vector<std::string>& lines) {
     const auto most = [&](const auto& holds) { return 2 * std::ranges::count_if(lines, holds) >= std::ssize(lines); };
-    if (most([](const std::string& line) { return line.find(':') != std::string::npos; }))
+    // A table may have a time of day in a column, but pairs start their line.
+    if (most([](std::string_view line) { return line.find(':') < line.find_first_of(",;"); }))
         return orderOfPairs(lines);
-    constexpr int kCriteoTabs = 39;
-    if (most([](const std::string& line) { return std::ranges::count(line, '\t') == kCriteoTabs; }) &&
-        !most([](const std::string& line) { return countedSlots(line) == (kCriteoTabs + 1) / 2; }))
+    const char separator = separatorOf(lines);
+    if (most([&](const std::string& line) { return isCriteoLine(line, separator); }))
         return DataFormat::Criteo;
     if (most([](const std::string& line) { return countedSlots(line) > 0; }))
         return DataFormat::Counted;
-    return most([](const std::string& line) { return line.find_first_of(",;\t") != std::string::npos; })
+    return most([](const std::string& line) {
+        return line.find_first_of(kCellSeparators) != std::string::npos || parseKey(trimmed(line)) > 1U;
+    })
                ? DataFormat::Columns
                : DataFormat::Counted;
 }
 
-void nameColumns(const std::string& first, DataLayout& layout) {
-    const std::size_t mark = first.find_first_of(",;\t");
-    layout.separator = mark == std::string::npos ? ',' : first[mark];
+void nameColumns(const FirstLines& first, DataLayout& layout) {
+    // Most lines have as many cells as the table has columns, but its last columns may be empty throughout.
+    std::map<std::size_t, std::size_t> votes;
+    std::size_t usual = 0, filled = 1;
+    for (const std::string& line : first.samples) {
+        std::vector<std::string_view> cells = cellsOf(line, layout.separator);
+        if (const std::size_t count = ++votes[cells.size()]; count > votes[usual])
+            usual = cells.size();
+        while (!cells.empty() && cells.back().empty())
+            cells.pop_back();
+        filled = std::max(filled, cells.size());
+    }
+    const std::size_t columns = std::min(usual, filled);
     std::vector<std::string> names;
-    for (const std::string_view field : split(first, layout.separator))
-        std::erase(names.emplace_back(asUtf8(trimmed(field))), '"');
-    while (names.size() > 1 && names.back().empty())
-        names.pop_back();
-    layout.hasHeader = std::ranges::none_of(names, [](const std::string& name) { return parseReal(name).has_value(); });
-    for (const std::string& name : names)
-        layout.slotList.push_back({layout.hasHeader ? name : std::to_string(layout.slotList.size())});
+    for (auto line = first.headings.rbegin(); line != first.headings.rend() && names.empty(); ++line)
+        names = namesInHeader(*line, layout.separator, columns);
+    layout.hasHeader = !names.empty();
+    for (std::size_t column = 0; column < std::max(columns, names.size()); ++column)
+        layout.slotList.push_back({layout.hasHeader ? names[column] : std::to_string(column)});
 }
 
 /// What the first lines hold in one slot.
@@ -117,26 +163,27 @@ struct SlotEvidence {
     std::size_t values = 0;
 };
 
-Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& lines, DataLayout& layout) {
+Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& samples, DataLayout& layout) {
     std::vector<SlotEvidence> evidence(layout.slotList.size());
     const auto note = [&](std::size_t slot, std::string_view word) {
         if (slot >= evidence.size())
             return;
         const std::optional<std::uint64_t> key = parseKey(word);
-        // A whole number that is too long for an id is a bad id, and no reason to take the slot for a dense one.
-        evidence[slot].real |= !key && word.find_first_of(".eE-") != std::string_view::npos && parseReal(word);
-        evidence[slot].beyondOne |= key.value_or(0) > 1;
+        // A whole number that is too long for an id, or has an exponent, is a bad id, and does not make a slot dense.
+        const bool scientific = isScientificId(word);
+        evidence[slot].real |=
+            !key && !scientific && word.find_first_of(".eE-") != std::string_view::npos && parseReal(word);
+        evidence[slot].beyondOne |= key.value_or(0) > 1 || scientific;
         ++evidence[slot].values;
     };
     absl::flat_hash_map<std::string, std::size_t> byName;
-    const std::span<const std::string> samples = std::span(lines).subspan(layout.hasHeader ? 1 : 0);
     for (std::string_view line : samples) {
         std::size_t slot = 0;
         if (layout.format == DataFormat::Columns) {
-            for (const std::string_view field : split(line, layout.separator)) {
-                std::string bare(trimmed(field));
-                std::erase(bare, '"');
-                note(slot++, bare);
+            for (std::string_view cell : cellsOf(line, layout.separator)) {
+                for (std::string_view word = takeValue(cell); !word.empty(); word = takeValue(cell))
+                    note(slot, word);
+                ++slot;
             }
         } else if (layout.format == DataFormat::Counted) {
             if (countedSlots(line) != layout.slotList.size())
@@ -161,8 +208,9 @@ Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& l
         }
     }
     if (layout.slotList.empty())
-        return fail(Location{file.string(), 1}, "this is not {} data: no slot can be read",
-                    dataFormatNames()[static_cast<std::size_t>(layout.format)]);
+        return fail(Location{file.string(), 1}, "this is not {} data: no slot can be read{}",
+                    dataFormatNames()[static_cast<std::size_t>(layout.format)],
+                    layout.format == DataFormat::Counted ? "; for lines of bare ids, choose the format 'columns'" : "");
     for (std::size_t slot = 0; slot < layout.slotList.size(); ++slot) {
         const std::string name = lowerCase(layout.slotList[slot].name);
         const SlotEvidence& seen = evidence[slot];
@@ -178,8 +226,11 @@ Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& l
 } // namespace
 
 Result<DataLayout> sniffData(const fs::path& file, std::optional<DataFormat> format) {
-    const std::vector<std::string> lines = SS_TRY(firstDataLines(file));
+    const FirstLines first = SS_TRY(firstDataLines(file));
+    const std::vector<std::string>& lines = first.samples;
     DataLayout layout{.format = format ? *format : guessDataFormat(lines)};
+    if (layout.format == DataFormat::Criteo || layout.format == DataFormat::Columns)
+        layout.separator = separatorOf(lines);
     if (layout.format == DataFormat::Criteo) {
         constexpr int kCategories = 26;
         layout.slotList = {{"click", SlotRole::Label}, {"dense_feature", SlotRole::Dense}};
@@ -188,7 +239,7 @@ Result<DataLayout> sniffData(const fs::path& file, std::optional<DataFormat> for
         return layout;
     }
     if (layout.format == DataFormat::Columns)
-        nameColumns(lines.front(), layout);
+        nameColumns(first, layout);
     if (layout.format == DataFormat::Counted)
         for (std::size_t count = usualCountedSlots(lines); layout.slotList.size() < count;)
             layout.slotList.push_back({std::to_string(layout.slotList.size())});
@@ -197,7 +248,7 @@ Result<DataLayout> sniffData(const fs::path& file, std::optional<DataFormat> for
 }
 
 Result<DataFormat> sniffDataFormat(const fs::path& file) {
-    return guessDataFormat(SS_TRY(firstDataLines(file)));
+    return guessDataFormat(SS_TRY(firstDataLines(file)).samples);
 }
 
 bool looksLikeData(const fs::path& file) {
@@ -206,7 +257,10 @@ bool looksLikeData(const fs::path& file) {
         return false;
     SampleReader reader({file}, *layout);
     const auto nextHasIds = [&] {
-        return reader.next().value_or(false) &&
+        const Result<bool> read = reader.next();
+        if (!read)
+            return read.error().code == kRespeltNumber;
+        return *read &&
                std::ranges::any_of(reader.sample(), [](const SlotValues& values) { return !values.ids.empty(); });
     };
     // A bad first line before good ones is data with a slip, whose error then names that line.

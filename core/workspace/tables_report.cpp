@@ -128,19 +128,37 @@ Result<void> placeSavedRows(SavedTable& saved, const TablesReport& report, ps::L
     return {};
 }
 
-Result<std::vector<fs::path>> dataFilesOf(const TablesRequest& request, TableSetup& setup) {
+Result<void> countFiles(std::span<const fs::path> paths, TableSetup& setup, TablesReport& report, Progress& progress) {
     std::vector<fs::path> files;
-    for (const fs::path& path : request.data)
+    for (const fs::path& path : paths)
         for (fs::path& file : SS_TRY(listDataFiles(path)))
             files.push_back(std::move(file));
-    if (!files.empty() || setup.data.empty() || !request.saved.empty())
-        return files;
-    if (isDataPath(setup.data))
-        return listDataFiles(setup.data);
+    SS_TRY(countLoad(std::move(files), setup, report, progress));
+    if (!report.request.batchSize && setup.batchSize == 0)
+        setup.assumed.push_back(
+            {"--batch-size", std::to_string(kUsualBatch), fmt::format("A batch has {} samples.", kUsualBatch)});
+    for (const ps::Table& table : report.plan->tables)
+        if (table.kind == ps::TableKind::Dense && table.height == 0)
+            setup.assumed.push_back(
+                {"", "unknown", fmt::format("'{}' has no size, so its traffic is left out.", table.name)});
+    return {};
+}
+
+/// A configuration's own data is often elsewhere, or in a form that only its model's reader knows. Its tables open
+/// anyway.
+Result<void> countData(TableSetup& setup, TablesReport& report, Progress& progress) {
+    const TablesRequest& request = report.request;
+    if (!request.data.empty())
+        return countFiles(request.data, setup, report, progress);
+    if (setup.data.empty() || !request.saved.empty())
+        return {};
+    const Result<void> counted = countFiles({&setup.data, 1}, setup, report, progress);
+    if (counted || progress.stopRequested() || request.format || !request.slotLists.empty())
+        return counted;
     setup.assumed.push_back(
         {"--data", "none",
-         fmt::format("The configuration's data, {}, cannot be read, so no ids are counted.", setup.data.string())});
-    return files;
+         fmt::format("The configuration's data cannot be read, so no ids are counted: {}.", counted.error().text())});
+    return {};
 }
 
 } // namespace
@@ -196,16 +214,7 @@ Result<WorkspacePtr> openTables(const TablesRequest& request, Progress& progress
     workspace.findings.insert(workspace.findings.end(), plan.findings.begin(), plan.findings.end());
 
     report->batchSize = request.batchSize.value_or(setup.batchSize > 0 ? setup.batchSize : kUsualBatch);
-    if (std::vector<fs::path> files = SS_TRY(dataFilesOf(request, setup)); !files.empty()) {
-        if (!request.batchSize && setup.batchSize == 0)
-            setup.assumed.push_back(
-                {"--batch-size", std::to_string(kUsualBatch), fmt::format("A batch has {} samples.", kUsualBatch)});
-        for (const ps::Table& table : plan.tables)
-            if (table.kind == ps::TableKind::Dense && table.height == 0)
-                setup.assumed.push_back(
-                    {"", "unknown", fmt::format("'{}' has no size, so its traffic is left out.", table.name)});
-        SS_TRY(countLoad(std::move(files), setup, *report, progress));
-    }
+    SS_TRY(countData(setup, *report, progress));
     if (!report->saved.empty()) {
         report->load.emplace(0, plan.config.servers);
         for (ps::ServerLoad& server : report->load->byServer)

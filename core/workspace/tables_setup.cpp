@@ -164,6 +164,14 @@ Result<void> countLoad(std::vector<std::filesystem::path> files, TableSetup& set
         data.layout.hashSize = setup.hashSize;
     SlotRouter router;
     SS_TRY(router.choose(data.layout, setup, report));
+    // What the user names holds ids, whatever it looked like, and the other columns may hold anything.
+    for (DataSlot& slot : data.layout.slotList) {
+        if (request.slotLists.empty() || data.layout.format == DataFormat::Criteo)
+            break;
+        if (router.named().contains(slot.name))
+            slot.role = SlotRole::Ids;
+        slot.unread = !router.named().contains(slot.name) && slot.role != SlotRole::Label;
+    }
     ps::LoadCounter counter = SS_TRY(ps::LoadCounter::of(*report.plan, report.batchSize));
     progress.begin(fmt::format("Counting the ids of {}", formatCount(std::ssize(files), "file")));
     SampleReader reader(std::move(files), data.layout);
@@ -199,6 +207,9 @@ Result<void> countLoad(std::vector<std::filesystem::path> files, TableSetup& set
     for (const auto& route : router.named())
         if (!request.slotLists.empty() && std::ranges::count(names, route.first) == 0)
             return fail("--slots names '{}', but the data has the slots {}", route.first, listInWords(names));
+    if (std::ranges::count(data.tableOfSlot, -1) == std::ssize(data.tableOfSlot))
+        setup.assumed.push_back(
+            {"--slots", "none", "Every slot looks like a label or dense numbers, so no id is counted."});
     report.estimate = counter.finish(names);
     report.data = std::move(data);
     return {};

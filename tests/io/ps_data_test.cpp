@@ -90,6 +90,44 @@ private slots:
         VERIFY_CONTAINS(errorIn("user,item\n3,4\n5\n"), "bad:3: slot 'item': the line ends before it");
     }
 
+    void titlesAndQuotesChangeNothing() {
+        const auto read = [&](const std::string& text) { return must(idsIn(m_scratch.write("saved", text))); };
+        const std::string criteo = criteoLine("ab") + criteoLine("05db9164");
+        for (const std::string& clean : {criteo, std::string("1 5 2 6 7\n1 8 1 9\n"), std::string("a:5 b:6\na:7 b:8\n"),
+                                         std::string("4,7,1\n5,9,0\n"), std::string("user;item\n4;7\n5;9\n")})
+            for (const char* title : {"Click log 2024\n\n", "# exported: 2024-01-31\n", "点击日志,,\nsecond line\n"})
+                QVERIFY2(read(title + clean) == read(clean), (title + clean).c_str());
+        std::string quoted = "label";
+        for (int column = 1; column < 40; ++column)
+            quoted += fmt::format(",{}{}", column < 14 ? "I" : "C", column < 14 ? column : column - 13);
+        quoted += "\n\"";
+        for (const char letter : criteo)
+            quoted += letter == '\t' ? "\",\"" : letter == '\n' ? "\"\n\"" : std::string(1, letter);
+        quoted.pop_back();
+        QVERIFY(read(quoted) == read(criteo));
+        QCOMPARE(read("click,purchase,101,121,122\n0,0,85,60,5\n1,0,86,61,6\n")[0].at("121"), DataIds{60});
+        QCOMPARE(read("37 19;288;1\n36 43 68;281;0\n")[1].at("0"), (DataIds{36, 43, 68}));
+    }
+
+    void respeltIdsAreNamed() {
+        const auto file = m_scratch.write("sheet", "4.764E+03,1.74E+02,1\n4.958E+03,2.1E+02,0\n");
+        QVERIFY(looksLikeData(file));
+        VERIFY_CONTAINS(errorOf(idsIn(file)), "sheet:1: slot '0': '4.764E+03' is not an id: a spreadsheet");
+        VERIFY_CONTAINS(errorOf(idsIn(m_scratch.write("sheet", "\"4,764\",174\n12,210\n"))), "thousands separator");
+        QCOMPARE(must(sniffData(m_scratch.write("sheet", "7,1.5E+00\n8,2E+03\n"))).slotList[1].role, SlotRole::Dense);
+    }
+
+    void eachFileHasItsOwnHeaderOrNone() {
+        m_scratch.write("parts/0", "label,C7,day\n1,4.0,Monday\n");
+        m_scratch.write("parts/1", "0,5,Friday\n");
+        const std::string data = "{files: parts, slots: [label, C7], batch_size: 2}";
+        const auto batches = must(batchesOf(data));
+        QCOMPARE(batches.at(0).at("C7").toIntegers(), std::vector<std::int64_t>{4});
+        QCOMPARE(batches.at(1).at("C7").toIntegers(), std::vector<std::int64_t>{5});
+        m_scratch.write("parts/2", "C7,label,day\n6,1,Sunday\n");
+        VERIFY_CONTAINS(errorOf(batchesOf(data)), "2:1: slot 'label': this file's header has 'C7' in its place");
+    }
+
     void criteoIsScaledAndHashed() {
         const auto file = m_scratch.write("criteo", criteoLine("05db9164"));
         SampleReader reader({file}, must(sniffData(file)));
