@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "io/file_content.h"
 #include "io/ps_protos.h"
-#include "io/ps_scenario.h"
+#include "io/ps_strategy.h"
 
 #include <algorithm>
 #include <map>
@@ -177,10 +177,8 @@ Result<TableSetup> readProtoSetup(const fs::path& file) {
 }
 
 Result<TableSetup> readStrategySetup(const fs::path& file) {
-    std::string quoted;
-    for (const char letter : file.filename().string())
-        quoted.append(letter == '\'' ? 2 : 1, letter);
-    TableSetup setup{.config = SS_TRY(parsePsSection("ps: {strategy: '" + quoted + "'}", file, true)).config};
+    TableSetup setup;
+    SS_TRY(readStrategy(SS_TRY(parseTextProto(SS_TRY(readContent(file)), file.string())), true, setup.config));
     setup.config.where = {file.string()};
     if (setup.config.kSteps > 0 && setup.config.mode == ps::Mode::Async)
         setup.config.mode = ps::Mode::Geo;

@@ -3,6 +3,7 @@
 #include "io/file_content.h"
 #include "io/ps_config.h"
 #include "io/ps_protos.h"
+#include "io/ps_strategy.h"
 
 #include <algorithm>
 
@@ -22,10 +23,7 @@ Result<std::int64_t> firstFigure(const YamlField& section, std::initializer_list
 
 Result<bool> isSwitchedOn(const YamlField& section, std::string_view key) {
     const YamlField* field = section.find(key);
-    if (field == nullptr)
-        return false;
-    const std::optional<std::int64_t> number = parseInteger(field->scalar);
-    return number ? *number != 0 : field->flag();
+    return field != nullptr ? readSwitch(*field) : false;
 }
 
 Result<void> readRunner(const YamlField& runner, const fs::path& file, TableSetup& setup) {
@@ -62,7 +60,9 @@ Result<void> readRunner(const YamlField& runner, const fs::path& file, TableSetu
 
 /// The weights of the stack of layers that PaddleRec's DNN models put on their embeddings; 0 if the sizes are missing.
 Result<std::int64_t> denseFloats(const YamlField& model, std::int64_t width) {
-    const YamlField* layers = model.find("fc_sizes") != nullptr ? model.find("fc_sizes") : model.find("layer_sizes");
+    const YamlField* layers = nullptr;
+    for (const char* key : {"fc_sizes", "layer_sizes", "layer_sizes_dnn"})
+        layers = layers != nullptr ? layers : model.find(key);
     const std::int64_t withLabel = SS_TRY(firstFigure(model, {"sparse_inputs_slots"}, 1 << 16));
     const std::int64_t inputs = withLabel > 0 ? withLabel - 1 : SS_TRY(firstFigure(model, {"slot_num"}, 1 << 16));
     if (layers == nullptr || inputs == 0 || width == 0)
@@ -92,9 +92,12 @@ Result<TableSetup> readPaddleRecSetup(const fs::path& file) {
         setup.learningRate = SS_TRY(rate->real());
 
     const std::int64_t width =
-        SS_TRY(firstFigure(model, {"sparse_feature_dim", "emb_dim", "embedding_size", "mf_dim"}, 1 << 16));
-    const std::int64_t height =
-        SS_TRY(firstFigure(model, {"sparse_feature_number", "dict_dim"}, std::int64_t{1} << 48));
+        SS_TRY(firstFigure(model,
+                           {"sparse_feature_dim", "emb_dim", "embedding_size", "mf_dim", "embedding_dim", "emb_size",
+                            "embed_dim", "embed_size", "feat_embed_size", "item_emb_size", "node_emb_size"},
+                           1 << 16));
+    const std::int64_t height = SS_TRY(firstFigure(
+        model, {"sparse_feature_number", "sparse_feature_num", "dict_dim", "vocab_size"}, std::int64_t{1} << 48));
     setup.hashSize = height;
     const auto add = [&](const std::string& name, ps::Settings settings, const Location& where) {
         if (std::ranges::any_of(setup.tables, [&](const TableDraft& draft) { return draft.table.name == name; }))
@@ -108,6 +111,16 @@ Result<TableSetup> readPaddleRecSetup(const fs::path& file) {
     };
     for (const YamlField& table : SS_TRY(section(root, "table_parameters").entries()))
         add(table.key, SS_TRY(readTableFields(table, setup.config.ignored)), table.keyPlace);
+    // A model that reads shows and clicks from its rows adds their two columns to the configured size.
+    for (TableDraft& draft : setup.tables)
+        if (const ps::Settings& given = draft.table.settings;
+            given.text("accessor.accessor_class").starts_with("Ctr") && width > 0 &&
+            given.integer("accessor.fea_dim") == width + 2) {
+            draft.table.width = width + 2;
+            setup.assumed.push_back({"--width", std::to_string(width + 2),
+                                     fmt::format("The model is taken to add show and click to the {} columns of '{}'.",
+                                                 width, draft.table.name)});
+        }
     for (const auto* names : {&setup.config.localSparse, &setup.config.remoteSparse})
         for (const std::string& name : *names)
             add(name, {}, setup.config.where);

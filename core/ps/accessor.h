@@ -43,6 +43,7 @@ struct SparseLayout {
     static Result<SparseLayout> of(const Table& table, int servers);
 
     bool geo() const { return accessor == Accessor::CommMerge; }
+    bool decaysWeights() const { return l1 != 0 || l2 != 0; }
     bool pullsCounters() const { return accessor != Accessor::Sparse && !geo(); }
     /// In floats: a short row, a full one, and a row of a reply and of a push.
     std::size_t headSize() const { return head; }
@@ -102,7 +103,7 @@ struct SparseLayout {
     /// The entry, which only a corrected job heeds: the ids that a key needs, and the chance that a push admits it.
     std::int64_t admitAfter = 0;
     double admitChance = 1;
-    /// The weight decay, which only a corrected job heeds. Each pushed id adds it to its row's gradient.
+    /// The weight decay, which only a corrected job heeds. Each push adds it to every row's gradient.
     float l1 = 0;
     float l2 = 0;
 };

@@ -3,6 +3,7 @@
 #include "ps/service.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <deque>
 #include <functional>
@@ -64,6 +65,11 @@ public:
     Ticket meet(Context& context, Moment now, Meeting meeting);
     /// Sends one request to every server. `takeReplies` gives what they said.
     Ticket ask(Context& context, Moment now, Packet request);
+    /// GPU-PS trains on a copy of the rows that a pass will use. `expect` notes those of one of its batches,
+    /// `beginPass` brings them all to the devices, and `endPass` takes them back.
+    Result<void> expect(const Program& program, const NamedTensors& batch);
+    Ticket beginPass(Context& context, Moment now);
+    Ticket endPass(Context& context, Moment now);
     void batchDone(Context& context, Moment now);
     /// One thread fewer will come to `send_barrier`.
     void threadLeft(Context& context, Moment now);
@@ -167,6 +173,7 @@ private:
     std::map<Ticket, Task> m_tasks;
     Ticket m_nextTicket = 1;
     std::map<int, Queue> m_queues;
+    std::map<int, absl::flat_hash_set<Key>> m_keysOfPass;
     std::set<Moment> m_timers;
     /// When each background thread next finds work.
     Moment m_sparsePoll = kNever;

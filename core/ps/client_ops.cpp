@@ -258,8 +258,9 @@ Result<std::vector<Client::Stage>> Client::push(const Program& program, const Op
         const Tensor gradient = SS_TRY(knownTensor(program, read, gradients[index])).cast(DType::Float32);
         if (gradient.count() != input.ids.count() * width)
             return fail("{} ids have a gradient of {}", input.ids.count(), describe(gradient));
-        Merged& merged =
-            tables.insert(input.table).second ? enqueue(input.table, batch) : m_queues[input.table].merged.back();
+        if (tables.insert(input.table).second)
+            enqueue(input.table, batch).rows.samples += scale;
+        Merged& merged = m_queues[input.table].merged.back();
         Rows& rows = merged.rows;
         rows.width = layout.pushedSize();
         // With cvm the first two gradients are the show and the click. Without, Paddle does not skip those columns.
@@ -346,6 +347,45 @@ Result<std::vector<Client::Stage>> Client::queueSend(const Program& program, con
     if (next != table.height)
         return fail("table {} has {} values, but its gradients have {}", table.id, table.height, next);
     return std::vector{untilRoom(table.id)};
+}
+
+Result<void> Client::expect(const Program& program, const NamedTensors& batch) {
+    const auto read = [&](VarId id) {
+        const auto found = batch.find(program.variable(id).name);
+        return found == batch.end() ? Value() : Value(found->second);
+    };
+    for (const Op& op : program.blocks.front().ops)
+        if (op.type == "pull_gpups_sparse")
+            for (const IdInput& input : SS_TRY(idInputsOf(m_service->plan(), program, op, read)))
+                for (const std::int64_t id : input.ids.toIntegers())
+                    if (id != input.padding)
+                        m_keysOfPass[input.table].insert(static_cast<Key>(id));
+    return {};
+}
+
+Ticket Client::beginPass(Context& context, Moment now) {
+    return begin(context, now, {once([](Client& self, Task& task) -> Result<void> {
+                     for (const auto& [table, keys] : std::exchange(self.m_keysOfPass, {})) {
+                         std::vector<Rows> byServer(self.m_service->servers());
+                         for (const Key key : keys)
+                             byServer[self.m_service->specs().layouts.at(table).serverOf(key)].keys.push_back(key);
+                         for (int server = 0; server < std::ssize(byServer); ++server) {
+                             std::ranges::sort(byServer[server].keys);
+                             self.send(task, server,
+                                       packetOf(Command::BeginPass, table,
+                                                std::make_shared<const Rows>(std::move(byServer[server]))));
+                         }
+                     }
+                     return {};
+                 })});
+}
+
+Ticket Client::endPass(Context& context, Moment now) {
+    return begin(context, now, {once([](Client& self, Task& task) -> Result<void> {
+                     for (const auto& entry : self.m_service->specs().layouts)
+                         self.sendAll(task, packetOf(Command::EndPass, entry.first));
+                     return {};
+                 })});
 }
 
 std::vector<Client::Stage> Client::waitAtBarrier() {

@@ -132,7 +132,7 @@ void Client::sendMerged(Task& task, int table) {
     const bool divides = layout.scalesByShow && (layout.embed.dividesByShow() || layout.embedx.dividesByShow());
     for (int server = 0; server < m_service->servers(); ++server) {
         std::ranges::sort(byServer[server]);
-        Rows rows{.width = layout.pushedSize()};
+        Rows rows{.width = layout.pushedSize(), .samples = all.samples};
         rows.keys.reserve(byServer[server].size());
         rows.counts.reserve(byServer[server].size());
         rows.values.reserve(byServer[server].size() * rows.width);

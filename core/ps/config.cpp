@@ -1,7 +1,6 @@
 #include "ps/config.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace shardscope::ps {
 namespace {
@@ -93,71 +92,6 @@ std::int64_t serverFlag(const Config& config, std::string_view name) {
         if (known == name)
             return value;
     return 0;
-}
-
-Result<double> rateFactor(const Config& config, std::int64_t step) {
-    const std::string& name = config.scheduler;
-    const auto argument = [&](const char* key, std::optional<double> usual = {}) -> Result<double> {
-        const double value = config.schedule.find(key) != nullptr ? config.schedule.number(key) : usual.value_or(0);
-        if (value <= 0)
-            return fail(config.where, "'lr_scheduler' needs a '{}' above 0 for {}", key, name);
-        return value;
-    };
-    const auto n = static_cast<double>(std::max<std::int64_t>(step, 0));
-    if (name.empty())
-        return 1;
-    if (name == "ExponentialDecay")
-        return std::pow(SS_TRY(argument("gamma")), n);
-    if (name == "NaturalExpDecay")
-        return std::exp(-SS_TRY(argument("gamma")) * n);
-    if (name == "InverseTimeDecay")
-        return 1 / (1 + SS_TRY(argument("gamma")) * n);
-    if (name == "StepDecay") {
-        const double size = SS_TRY(argument("step_size"));
-        return std::pow(SS_TRY(argument("gamma", 0.1)), std::floor(n / size));
-    }
-    const auto list = [&](const char* key) -> Result<std::vector<double>> {
-        const Setting* given = config.schedule.find(key);
-        const auto* numbers = given != nullptr ? std::get_if<std::vector<double>>(&given->value) : nullptr;
-        if (numbers == nullptr)
-            return fail(config.where, "'lr_scheduler' needs a list '{}' for {}", key, name);
-        return *numbers;
-    };
-    const auto isPast = [n](double boundary) { return n >= boundary; };
-    if (name == "MultiStepDecay") {
-        const auto passed = std::ranges::count_if(SS_TRY(list("milestones")), isPast);
-        return std::pow(SS_TRY(argument("gamma", 0.1)), passed);
-    }
-    if (name == "PiecewiseDecay") {
-        const std::vector<double> values = SS_TRY(list("values"));
-        const std::vector<double> boundaries = SS_TRY(list("boundaries"));
-        if (values.size() <= boundaries.size() || values.front() <= 0)
-            return fail(config.where,
-                        "PiecewiseDecay needs one more of 'values' than of 'boundaries', the first above 0");
-        return values[std::ranges::count_if(boundaries, isPast)] / values.front();
-    }
-    // These two go from the first rate down to a last one.
-    const auto towards = [&](double last, double left) -> Result<double> {
-        const double share = last == 0 ? 0 : last / SS_TRY(argument("learning_rate"));
-        return share + (1 - share) * left;
-    };
-    if (name == "PolynomialDecay" && config.schedule.number("cycle") == 0) {
-        const double left = 1 - std::min(n / SS_TRY(argument("decay_steps")), 1.0);
-        const double last = config.schedule.find("end_lr") != nullptr ? config.schedule.number("end_lr") : 0.0001;
-        return towards(last, std::pow(left, SS_TRY(argument("power", 1))));
-    }
-    if (name == "CosineAnnealingDecay")
-        return towards(config.schedule.number("eta_min"),
-                       (1 + std::cos(std::acos(-1.0) * n / SS_TRY(argument("T_max")))) / 2);
-    if (name == "NoamDecay") {
-        // Its rate at step 0 is 0, which no factor could raise, so this counts from step 1.
-        const double warmUp = std::pow(SS_TRY(argument("warmup_steps")), -1.5);
-        return std::min(1 / std::sqrt(n + 1), (n + 1) * warmUp) / std::min(1.0, warmUp);
-    }
-    return fail(config.where,
-                "the scheduler {} cannot be run; use ExponentialDecay, NaturalExpDecay, InverseTimeDecay, StepDecay, "
-                "MultiStepDecay, PiecewiseDecay, PolynomialDecay without cycle, CosineAnnealingDecay or NoamDecay",
-                name);
 }
 
 } // namespace shardscope::ps

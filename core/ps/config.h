@@ -77,7 +77,7 @@ struct Config {
     std::map<std::string, std::int64_t> environment;
     /// The class of the learning-rate scheduler, if there is one.
     std::string scheduler;
-    /// Its arguments, under the names of its constructor.
+    /// Its arguments, under the names of its constructor. Those of a scheduler within it follow "learning_rate.".
     Settings schedule;
     /// Fields that Paddle accepts and never reads, each with the reason as its `why`.
     std::vector<Setting> ignored;
@@ -99,8 +99,5 @@ Settings communicatorFlags(const Config& config, Mode mode);
 /// The `FLAGS_pserver_` variables that are modelled, without their prefix; and one's value or default.
 std::vector<std::string> serverFlagNames();
 std::int64_t serverFlag(const Config& config, std::string_view name);
-
-/// The scheduler's rate after `step` steps over its first rate; 1 without a scheduler.
-Result<double> rateFactor(const Config& config, std::int64_t step);
 
 } // namespace shardscope::ps

@@ -84,20 +84,20 @@ Bytes DenseStore::bytes() const {
     return 4 * (std::ssize(m_weights) + std::ssize(m_moment) + std::ssize(m_squares) + std::ssize(m_counts));
 }
 
-void DenseStore::push(std::span<const float> gradient, double rateFactor) {
+void DenseStore::push(std::span<const float> gradient, float rate) {
     if (!m_table->sync)
-        return step(gradient, static_cast<float>(constant("LearningRate") * rateFactor));
+        return step(gradient, rate);
     m_sum.resize(gradient.size());
     std::ranges::transform(m_sum, gradient, m_sum.begin(), std::plus());
     ++m_summed;
 }
 
-void DenseStore::release(double rateFactor) {
+void DenseStore::release(float rate) {
     if (m_summed == 0)
         return;
     for (float& value : m_sum)
         value /= static_cast<float>(m_summed);
-    step(m_sum, static_cast<float>(constant("LearningRate") * rateFactor));
+    step(m_sum, rate);
     m_sum.clear();
     m_summed = 0;
 }

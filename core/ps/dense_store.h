@@ -15,10 +15,11 @@ public:
     /// The same pointer until the weights change.
     std::shared_ptr<const Rows> weights();
     void set(Floats weights);
-    /// Takes a step, at the table's rate times `rateFactor`. A sync table only adds the gradient up.
-    void push(std::span<const float> gradient, double rateFactor = 1);
+    float firstRate() const { return constant("LearningRate"); }
+    /// Takes a step. A sync table only adds the gradient up.
+    void push(std::span<const float> gradient, float rate);
     /// Takes a step on the mean of what a sync table has added up, if it has anything.
-    void release(double rateFactor);
+    void release(float rate);
     /// The columns of a saved line, for reading or writing; null for one that is always 0.
     std::vector<Floats*> columns();
     /// Whether Paddle takes the optimizer's single numbers for further columns, as it does on a slice of one weight.

@@ -21,6 +21,11 @@ struct Planning {
     bool isRemote(std::string_view table) const;
 };
 
+/// Paddle's attributes and protos hold floats.
+inline bool differs(double a, double b) {
+    return static_cast<float>(a) != static_cast<float>(b);
+}
+
 bool isLookup(const Op& op);
 /// A lookup whose rows live on the servers.
 bool isRemoteLookup(const Op& op);
@@ -67,5 +72,8 @@ Result<std::string> distributeLookups(Planning& planning, Draft& draft);
 Result<Trainer> buildTrainer(Planning& planning, int program);
 Result<Program> rewriteForInference(Planning& planning, const Program& forward);
 Result<void> buildTables(Planning& planning);
+/// Fills the settings of a sparse table, whose optimizer is chosen. `updateType` is the type of its optimizer op.
+Result<void> configureSparse(Planning& planning, const Program& main, std::string updateType,
+                             std::string rateInitializer, Table& table);
 
 } // namespace shardscope::ps

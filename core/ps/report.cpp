@@ -42,10 +42,14 @@ Floats replayKey(SparseStore& store, MessageId id, const Exchange& message, std:
         store.pull(key, pulled.data());
         return pulled;
     }
+    if (message.command == Command::BeginPass) {
+        store.reserve(key);
+        return {};
+    }
     if (message.command == Command::Load)
         store.put(key, rows.row(place).first(rows.counts[place]));
     else
-        store.push(key, rows.row(place), rows.counts.empty() ? 1 : rows.counts[place], id);
+        store.push(rows, place, id);
     return {rows.row(place).begin(), rows.row(place).end()};
 }
 
@@ -62,6 +66,8 @@ bool replayAll(SparseStore& store, const Exchange& message, std::uint64_t seed) 
         store.startPatch();
     else if (message.command == Command::Restart)
         store = SparseStore(store.layout(), seed);
+    else if (message.command == Command::PushSparse && message.rows)
+        store.decayOthers(*message.rows);
     return saved;
 }
 
@@ -73,6 +79,11 @@ std::string ruleText(const SparseRule& rule, const char* part, float gradient, f
     return fmt::format("{} at the rate {:g} takes {} from {:g} to {:g}, on the gradient {:g}{}.", rule.name(),
                        rule.rate, part, before, after, gradient,
                        rule.dividesByShow() ? fmt::format(" over the show {:g}", show) : "");
+}
+
+std::string decayText(const SparseLayout& layout) {
+    return fmt::format("Weight decay adds {:g} of the weight and {:g} of its sign to the gradient, for each sample.",
+                       layout.l2, layout.l1);
 }
 
 void describePush(const SparseLayout& layout, const Exchange& message, KeyEvent& event) {
@@ -103,10 +114,8 @@ void describePush(const SparseLayout& layout, const Exchange& message, KeyEvent&
     const std::span<const float> gradient = std::span(pushed).last(layout.embedxWidth + 1);
     event.why = fmt::format("{} of {} bring show to {:g} and click to {:g}. ", formatCount(event.count, "id"),
                             formatCount(message.batches, "batch", "batches"), after[at.show], after[at.click]);
-    if (layout.l1 != 0 || layout.l2 != 0)
-        event.why +=
-            fmt::format("Each id adds weight decay to the pushed gradient: {:g} of the weight, and {:g} of its sign. ",
-                        layout.l2, layout.l1);
+    if (layout.decaysWeights())
+        event.why += decayText(layout) + " ";
     if (before.empty() && !layout.startsAtZero)
         event.why += fmt::format("embed_w is drawn, and {} takes it to {:g}.", layout.embed.name(), after[at.embedW]);
     else
@@ -135,6 +144,9 @@ bool describeMaintenance(const SparseLayout& layout, const Exchange& message, bo
     if (message.command == Command::Restart) {
         event.kind = EventKind::Lost;
         event.why = "The server restarts without its rows.";
+    } else if (message.command == Command::PushSparse) {
+        event.kind = EventKind::Decayed;
+        event.why = "The push does not name this key. " + decayText(layout);
     } else if (message.command == Command::Save) {
         event.kind = EventKind::Saved;
         event.why = fmt::format("A save in mode {} {} it; delta_score is now {:g} and unseen_days {:g}.", message.mode,
@@ -160,7 +172,7 @@ int stalenessOf(const PsReport& report, const Exchange& push, std::span<const Ke
     int updates = 0, atRead = -1;
     for (auto event = earlier.rbegin(); event != earlier.rend() && event->time >= push.basedOn; ++event) {
         const Exchange& message = report.messages[event->message];
-        updates += isPush(message.command) ? 1 : 0;
+        updates += isPush(message.command) && event->kind != EventKind::Decayed ? 1 : 0;
         if (message.command == Command::PullSparse && message.worker == push.worker)
             atRead = updates;
     }
@@ -242,9 +254,10 @@ std::vector<StoredRow> rowsAt(const PsReport& report, int table, std::span<const
         wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
         SparseStore& store = stores.try_emplace(entry.first, layout, report.specs->seed).first->second;
         forEachServed(report, table, entry.first, moment, [&](MessageId id, const Exchange& message) {
-            if (!changesRows(layout, message)) {
-                replayAll(store, message, report.specs->seed);
-            } else if (wanted.size() < message.rows->keys.size()) {
+            replayAll(store, message, report.specs->seed);
+            if (!changesRows(layout, message))
+                return true;
+            if (wanted.size() < message.rows->keys.size()) {
                 for (const Key key : wanted)
                     if (const auto place = placeIn(message, key))
                         replayKey(store, id, message, *place);
@@ -283,7 +296,7 @@ std::vector<KeyEvent> lifeOf(const PsReport& report, int table, Key key) {
     std::vector<KeyEvent> events;
     forEachServed(report, table, layout.serverOf(key), kNever, [&](MessageId id, const Exchange& message) {
         const std::optional<std::size_t> place = placeIn(message, key);
-        if (!place && (isPull(message.command) || isPush(message.command)))
+        if (!place && (isPull(message.command) || (isPush(message.command) && !layout.decaysWeights())))
             return true;
         KeyEvent event{.time = message.served, .message = id, .before = row()};
         const bool saved = !place && replayAll(store, message, report.specs->seed);
@@ -293,7 +306,7 @@ std::vector<KeyEvent> lifeOf(const PsReport& report, int table, Key key) {
                 message.rows->counts.empty() || message.command == Command::Load ? 1 : message.rows->counts[*place];
         }
         event.after = row();
-        if (isPush(message.command)) {
+        if (place && isPush(message.command)) {
             describePush(layout, message, event);
             event.staleness = message.basedOn < 0 ? -1 : stalenessOf(report, message, events);
         } else if (isPull(message.command)) {
@@ -302,6 +315,14 @@ std::vector<KeyEvent> lifeOf(const PsReport& report, int table, Key key) {
                         : event.after.empty()            ? "There is no row, so the pull reads zeros and creates none."
                         : event.after.size() < layout.fullSize() ? "The row is short, so embedx_w reads as zeros."
                                                                  : "The pull reads the row, and changes no counter.";
+        } else if (place && message.command == Command::BeginPass) {
+            if (event.after.empty())
+                return true;
+            event.kind = event.before.empty() ? EventKind::Created : EventKind::Loaded;
+            event.count = 0;
+            event.why = event.before.empty()
+                            ? "The pass will use this key, so the host makes its row and copies it to a device."
+                            : "The pass will use this key, so the host copies its row to a device.";
         } else if (place) {
             event.kind = EventKind::Loaded;
             event.carried.clear();
@@ -343,6 +364,8 @@ std::vector<KeyTraffic> topKeys(const PsReport& report, int table, std::size_t c
         for (const KeyEvent& event : lifeOf(report, table, key)) {
             if (event.time > moment)
                 break;
+            if (event.kind == EventKind::Decayed)
+                continue;
             const Command command = report.messages[event.message].command;
             traffic.pulls += isPull(command) ? 1 : 0;
             traffic.pushes += isPush(command) ? 1 : 0;

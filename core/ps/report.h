@@ -21,6 +21,8 @@ struct Rows {
     /// `width` floats for each key, or a dense slice. A sparse pull keeps none: see `pulledRow`.
     Floats values;
     std::size_t width = 0;
+    /// What the gradients of a sparse push were multiplied by, added up over its batches.
+    float samples = 0;
 
     std::span<const float> row(std::size_t index) const { return std::span(values).subspan(index * width, width); }
 };

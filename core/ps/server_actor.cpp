@@ -1,5 +1,6 @@
 #include "ps/server_actor.h"
 
+#include "ps/schedule.h"
 #include "sim/active_faults.h"
 
 #include <algorithm>
@@ -11,6 +12,8 @@ namespace {
 /// What a request costs beside its bytes: the RPC, a probe of a hash map in host or device memory, a row's text, and
 /// a read from an SSD. These are typical figures, and not measured ones.
 constexpr Nanos kPerRequest = 20'000, kPerKey = 100, kPerKeyOnGpu = 2, kPerSavedRow = 2'000, kPerDiskRead = 20'000;
+/// Between a host and a device, in bytes a nanosecond.
+constexpr Bytes kPcieBandwidth = 12;
 
 Packet replyTo(const Packet& request) {
     Packet reply;
@@ -111,8 +114,12 @@ Nanos ServerActor::costOf(const Exchange& exchange) {
     Nanos cost =
         m_service->job().cluster.computeTime({.bytes = 3 * (exchange.request.payload + exchange.reply.payload)});
     cost += (gpu ? 0 : kPerRequest) + exchange.keys * (text ? kPerSavedRow : gpu ? kPerKeyOnGpu : kPerKey);
-    if (const auto store = m_sparse.find(exchange.table); store != m_sparse.end())
-        cost += store->second.takeDiskReads() * kPerDiskRead;
+    const auto store = m_sparse.find(exchange.table);
+    if (store == m_sparse.end())
+        return cost;
+    cost += store->second.takeDiskReads() * kPerDiskRead;
+    if (exchange.command == Command::BeginPass || exchange.command == Command::EndPass)
+        cost += exchange.keys * (kPerKey + 4 * static_cast<Bytes>(store->second.layout().fullSize()) / kPcieBandwidth);
     return cost;
 }
 
@@ -157,7 +164,7 @@ void ServerActor::releaseWaiters(Context& context, Moment now) {
         std::vector<Request> released = std::exchange(waiters, {});
         if (meeting == Meeting::Sync) {
             for (auto& [table, store] : m_dense)
-                store.release(rateFactor());
+                store.release(rateOf(store));
             recordSizes(context, now, -1);
         }
         if (meeting == Meeting::Turn) {
@@ -171,8 +178,11 @@ void ServerActor::releaseWaiters(Context& context, Moment now) {
     }
 }
 
-double ServerActor::rateFactor() const {
-    return m_batchesCounted == 0 ? 1 : ps::rateFactor(m_service->plan().config, m_batchesCounted - 1).value_or(1);
+float ServerActor::rateOf(const DenseStore& store) const {
+    const float first = store.firstRate();
+    if (m_batchesCounted == 0)
+        return first;
+    return static_cast<float>(scheduledRate(m_service->plan().config, m_batchesCounted - 1, first).value_or(first));
 }
 
 Result<void> ServerActor::serve(const Packet& request, Packet& reply) {
@@ -197,13 +207,21 @@ Result<void> ServerActor::serve(const Packet& request, Packet& reply) {
         m_service->keepRows(request.id, reply.rows);
         return {};
     case Command::PushDense:
-        m_dense.at(request.table).push(request.rows->values, rateFactor());
+        m_dense.at(request.table).push(request.rows->values, rateOf(m_dense.at(request.table)));
         return {};
     case Command::SetDense:
         m_dense.at(request.table).set(request.rows->values);
         return {};
     case Command::StepCount:
         m_batchesCounted += static_cast<std::int64_t>(request.number);
+        return {};
+    case Command::BeginPass:
+        for (const Key key : request.rows->keys)
+            m_sparse.at(request.table).reserve(key);
+        m_rowsOfPass[{request.table, exchange.worker}] = exchange.keys;
+        return {};
+    case Command::EndPass:
+        exchangeOf(request).keys = std::exchange(m_rowsOfPass[{request.table, exchange.worker}], 0);
         return {};
     case Command::Stop:
         m_stopped = true;
@@ -220,7 +238,8 @@ Result<void> ServerActor::serveRows(const Packet& request, Packet& reply) {
     if (isPush(request.command)) {
         const Rows& rows = *request.rows;
         for (std::size_t i = 0; i < rows.keys.size(); ++i)
-            store.push(rows.keys[i], rows.row(i), rows.counts.empty() ? 1 : rows.counts[i], request.id);
+            store.push(rows, i, request.id);
+        store.decayOthers(rows);
         if (request.command == Command::GeoDelta)
             for (std::vector<Key>& dirty : m_dirty.at(request.table))
                 dirty.insert(dirty.end(), rows.keys.begin(), rows.keys.end());

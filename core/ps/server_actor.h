@@ -48,7 +48,8 @@ private:
     /// Logs something that no worker asked for.
     MessageId logOwn(Command command, int table, Moment now);
     Exchange& exchangeOf(const Packet& request) { return m_service->report().messages[request.id]; }
-    double rateFactor() const;
+    /// It follows the scheduler only where there is a step table to count the batches.
+    float rateOf(const DenseStore& store) const;
 
     // server_files.cpp: saves and loads.
     Result<void> maintain(const Packet& request, Packet& reply);
@@ -74,6 +75,8 @@ private:
     std::map<int, DenseStore> m_dense;
     /// By GEO table and worker: the rows that changed since it last fetched, with repeats.
     std::map<int, std::vector<std::vector<Key>>> m_dirty;
+    /// By GPU-PS table and worker: the rows that its pass brought to this device.
+    std::map<std::pair<int, ProcessId>, std::int64_t> m_rowsOfPass;
     std::map<int, double> m_cacheThresholds;
     std::int64_t m_batchesCounted = 0;
     std::map<int, int> m_versions;

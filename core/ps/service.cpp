@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "ps/own_updates.h"
 #include "ps/run_findings.h"
+#include "ps/schedule.h"
 #include "ps/server_actor.h"
 #include "sim/engine.h"
 
@@ -26,7 +27,7 @@ Result<void> checkTable(const Plan& plan, const Job& job, const Table& table) {
                     "async, or list it in 'remote_sparse'",
                     table.name, formatCount(kMostLocalFloats, "float"));
     if (table.kind == TableKind::Tensor)
-        SS_TRY(rateFactor(plan.config, 0));
+        SS_TRY(scheduledRate(plan.config, 0, 1));
     for (const OptimizerArray& array : table.optimizer.arrays)
         if (table.kind == TableKind::Dense && array.name != "Param" && !array.initializer.starts_with("fill_constant"))
             return fail(plan.config.where, "the startup gives no constant for the {} of table {}", array.name,

@@ -123,9 +123,46 @@ void SparseStore::count(float* counter, float factor, float added) const {
     counter[1] = static_cast<float>(exact - counter[0]);
 }
 
-void SparseStore::push(Key key, std::span<const float> pushed, std::uint32_t count, MessageId message) {
+/// A pushed gradient is that of the mean loss times the samples, so the decay is scaled alike; for a rule that
+/// divides by the show, it is scaled by that.
+void SparseStore::train(Slot slot, std::span<const float> gradient, float divisor, float samples) {
+    float* row = valuesAt(slot);
+    const auto step = [&](const SparseRule& rule, float* weights, float* state, std::span<const float> part) {
+        if (!m_layout.decaysWeights())
+            return rule.update(weights, state, part, divisor);
+        const float scale = rule.dividesByShow() && m_layout.scalesByShow ? divisor : samples;
+        Floats decayed(part.begin(), part.end());
+        for (std::size_t i = 0; i < decayed.size(); ++i)
+            decayed[i] +=
+                scale * (m_layout.l2 * weights[i] + (weights[i] == 0 ? 0 : std::copysign(m_layout.l1, weights[i])));
+        rule.update(weights, state, decayed, divisor);
+    };
+    step(m_layout.embed, row + m_layout.at.embedW, row + m_layout.at.embedState, gradient.first(1));
+    if (m_states[slot].full)
+        step(m_layout.embedx, row + m_layout.at.embedxW, row + m_layout.at.embedxState, gradient.subspan(1));
+}
+
+void SparseStore::decayOthers(const Rows& rows) {
+    if (!m_layout.decaysWeights())
+        return;
+    const Floats zeros(m_layout.embedxWidth + 1);
+    for (const auto& [key, slot] : m_places)
+        if (!std::ranges::binary_search(rows.keys, key))
+            train(slot, zeros, 1, rows.samples);
+}
+
+void SparseStore::reserve(Key key) {
+    if (const auto found = m_places.find(key); found != m_places.end())
+        touch(found->second);
+    else if (m_layout.admitAfter == 0 && m_layout.admitChance >= 1)
+        create(key);
+}
+
+void SparseStore::push(const Rows& rows, std::size_t place, MessageId message) {
+    const Key key = rows.keys[place];
+    const std::span<const float> pushed = rows.row(place);
     const auto found = m_places.find(key);
-    if (found == m_places.end() && !admits(key, pushed, count, message))
+    if (found == m_places.end() && !admits(key, pushed, rows.counts.empty() ? 1 : rows.counts[place], message))
         return;
     const Slot slot = found == m_places.end() ? create(key) : found->second;
     touch(slot);
@@ -139,27 +176,14 @@ void SparseStore::push(Key key, std::span<const float> pushed, std::uint32_t cou
     const SparseLayout::Offsets& at = m_layout.at;
     const float show = pushed[1], click = pushed[2];
     const float divisor = !m_layout.scalesByShow || (m_layout.corrected && show == 0) ? 1 : show;
-    std::span<const float> gradient = pushed.last(m_layout.embedxWidth + 1);
-    Floats decayed;
-    if (m_layout.l1 != 0 || m_layout.l2 != 0) {
-        decayed.assign(gradient.begin(), gradient.end());
-        for (std::size_t i = 0; i < (m_states[slot].full ? decayed.size() : 1); ++i) {
-            const float weight = row[i == 0 ? at.embedW : at.embedxW + i - 1];
-            const float onSign = weight == 0 ? 0 : std::copysign(m_layout.l1, weight);
-            decayed[i] += static_cast<float>(count) * (onSign + m_layout.l2 * weight);
-        }
-        gradient = decayed;
-    }
     row[at.slot] = pushed[0];
     row[at.unseenDays] = 0;
     row[at.deltaScore] += m_layout.score(show, click);
-    this->count(row + at.show, 1, show);
-    this->count(row + at.click, 1, click);
-    m_layout.embed.update(row + at.embedW, row + at.embedState, gradient.first(1), divisor);
+    count(row + at.show, 1, show);
+    count(row + at.click, 1, click);
+    train(slot, pushed.last(m_layout.embedxWidth + 1), divisor, rows.samples);
     // The push that gives a row its tail does not train it.
-    if (m_states[slot].full) {
-        m_layout.embedx.update(row + at.embedxW, row + at.embedxState, gradient.subspan(1), divisor);
-    } else if (m_layout.scoreOf(rowAt(slot)) >= m_layout.embedxThreshold) {
+    if (!m_states[slot].full && m_layout.scoreOf(rowAt(slot)) >= m_layout.embedxThreshold) {
         m_layout.embedx.start({row + at.embedxW, m_layout.embedxWidth}, row + at.embedxState, m_random.with(key));
         if (m_layout.accessor == Accessor::CtrDymf)
             row[at.slot + 1] = static_cast<float>(m_layout.embedxWidth);

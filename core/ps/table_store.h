@@ -30,8 +30,12 @@ public:
 
     /// Writes `pulledSize` floats over zeros.
     void pull(Key key, float* out);
-    /// `count` ids were merged into it. `message` keys the draw that admits a new key.
-    void push(Key key, std::span<const float> pushed, std::uint32_t count, MessageId message);
+    /// Applies one row of a push. `message` keys the draw that admits a new key.
+    void push(const Rows& rows, std::size_t place, MessageId message);
+    /// Where there is weight decay, a push also takes a step on each row that it does not name.
+    void decayOthers(const Rows& rows);
+    /// Makes a short row for a key that has none, as GPU-PS does before a pass.
+    void reserve(Key key);
     /// Replaces a row by a short or a full one.
     void put(Key key, std::span<const float> values);
     void shrink();
@@ -62,6 +66,8 @@ private:
     bool admits(Key key, std::span<const float> pushed, std::uint32_t count, MessageId message);
     /// counter = counter * factor + added.
     void count(float* counter, float factor, float added) const;
+    /// Steps `embed_w`, and the `embedx_w` of a full row. Each rule sees `divisor` as its show.
+    void train(Slot slot, std::span<const float> gradient, float divisor, float samples);
     bool saves(Slot slot, int mode) const;
 
     /// Rows lie in chunks, so that growing never holds two copies of a large table.

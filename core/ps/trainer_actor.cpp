@@ -1,6 +1,7 @@
 #include "ps/trainer_actor.h"
 
 #include "base/text.h"
+#include "ps/schedule.h"
 #include "sim/active_faults.h"
 #include "sim/edits.h"
 #include "sim/run_findings.h"
@@ -133,16 +134,19 @@ Result<bool> TrainerActor::advance(Thread& thread) {
          .place = shardscope::placeOf(m_context->recording(), m_index, instruction->site, m_now)});
 }
 
+NamedTensors TrainerActor::feedsAt(const Thread& thread, int step) const {
+    NamedTensors feeds;
+    for (const ExecutablePtr& main : m_world->mains)
+        for (const VarId id : m_world->inputs.feedsOf(*main))
+            feeds[main->program->variable(id).name] = m_world->inputs.feed(
+                main->program->variable(id), 0, step, m_index * m_world->threads + indexOf(thread));
+    return feeds;
+}
+
 Result<std::optional<NamedTensors>> TrainerActor::nextBatch(const Thread& thread) {
     const RunScript& script = m_world->script;
-    if (!script.data) {
-        NamedTensors feeds;
-        for (const ExecutablePtr& main : m_world->mains)
-            for (const VarId id : m_world->inputs.feedsOf(*main))
-                feeds[main->program->variable(id).name] = m_world->inputs.feed(
-                    main->program->variable(id), 0, thread.steps, m_index * m_world->threads + indexOf(thread));
-        return feeds;
-    }
+    if (!script.data)
+        return feedsAt(thread, thread.steps);
     std::optional<NamedTensors> batch = m_samples ? SS_TRY(m_samples->next()) : std::nullopt;
     if (!batch && (!m_samples || !script.untilDataEnds)) {
         if (m_samples && m_results.repeatsAfter == 0)
@@ -158,6 +162,11 @@ Result<std::optional<NamedTensors>> TrainerActor::nextBatch(const Thread& thread
 
 Result<void> TrainerActor::beginBatch(Thread& thread) {
     const bool more = m_world->script.untilDataEnds || thread.steps < m_world->job.steps;
+    if (m_world->plan.config.gpu && !m_world->script.predicts && more && thread.steps == m_dataPassEnd &&
+        (thread.steps == 0 || !m_world->script.untilDataEnds)) {
+        thread.parked = true;
+        return thenBeginDataPass(thread);
+    }
     std::optional<NamedTensors> feeds = more ? SS_TRY(nextBatch(thread)) : std::nullopt;
     if (!feeds) {
         thread.parked = thread.ended = true;
@@ -183,8 +192,8 @@ Result<void> TrainerActor::beginBatch(Thread& thread) {
     if (const Tensor rate = parameter(kRateName);
         rate.known() && !config.scheduler.empty() && (config.gpu || m_world->plan.mode == Mode::Geo)) {
         m_firstRate = thread.steps == 0 ? rate.at(0) : m_firstRate;
-        const double factor = SS_TRY(rateFactor(config, thread.steps));
-        replace(kRateName, Tensor::filled(rate.dtype(), rate.shape(), m_firstRate * factor));
+        const double scheduled = SS_TRY(scheduledRate(config, thread.steps, m_firstRate));
+        replace(kRateName, Tensor::filled(rate.dtype(), rate.shape(), scheduled));
     }
     return {};
 }

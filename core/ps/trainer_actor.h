@@ -94,6 +94,7 @@ private:
     Result<bool> advance(Thread& thread);
     Result<void> beginBatch(Thread& thread);
     Result<std::optional<NamedTensors>> nextBatch(const Thread& thread);
+    NamedTensors feedsAt(const Thread& thread, int step) const;
     void beginPass(Thread& thread);
     void endPass(Thread& thread);
     void endBatch(Thread& thread);
@@ -119,6 +120,9 @@ private:
     Result<void> connect();
     bool pausesAfter(int steps) const;
     void pause(int steps);
+    Result<void> thenBeginDataPass(const Thread& thread);
+    void thenEndDataPass();
+    void thenGoOn();
     Result<void> finish();
     void thenAct(int steps, bool last);
     Result<void> act(std::size_t index);
@@ -134,6 +138,8 @@ private:
     std::shared_ptr<SampleStream> m_samples;
     std::int64_t m_batchesRead = 0;
     double m_firstRate = 0;
+    /// Under GPU-PS: the steps after which the devices need the rows of a new pass over the data.
+    int m_dataPassEnd = 0;
 
     std::deque<Chore> m_chores;
     std::vector<Chore> m_added;

@@ -122,11 +122,43 @@ void TrainerActor::pause(int steps) {
     }
     if (!stopsAlone(m_world->script, steps))
         thenAct(steps, false);
+    thenGoOn();
+}
+
+void TrainerActor::thenGoOn() {
     then([](TrainerActor& self) -> Result<void> {
         for (Thread& thread : self.m_threads)
             thread.parked = thread.ended;
         return {};
     });
+}
+
+/// A pass is the trainer's share of the data, or else all of its feeds. Paddle loads it whole before the first batch.
+Result<void> TrainerActor::thenBeginDataPass(const Thread& thread) {
+    thenEndDataPass();
+    const RunScript& script = m_world->script;
+    std::unique_ptr<SampleStream> samples;
+    if (script.data)
+        samples = SS_TRY(script.data->open(m_index, m_world->plan.config.trainers));
+    int end = thread.steps;
+    for (; (samples || end < m_world->job.steps) && !m_world->progress.stopRequested(); ++end) {
+        const std::optional<NamedTensors> batch = samples ? SS_TRY(samples->next()) : feedsAt(thread, end);
+        if (!batch)
+            break;
+        for (const ExecutablePtr& main : m_world->mains)
+            SS_TRY(m_client.expect(*main->program, *batch));
+    }
+    m_dataPassEnd = std::max(end, thread.steps + 1);
+    thenAwait(m_world->flushSite,
+              [](TrainerActor& self) { return self.m_client.beginPass(*self.m_context, self.m_now); });
+    thenGoOn();
+    return {};
+}
+
+void TrainerActor::thenEndDataPass() {
+    if (m_dataPassEnd > 0)
+        thenAwait(m_world->flushSite,
+                  [](TrainerActor& self) { return self.m_client.endPass(*self.m_context, self.m_now); });
 }
 
 Result<void> TrainerActor::finish() {
@@ -141,6 +173,7 @@ Result<void> TrainerActor::finish() {
     thenAwait(m_world->flushSite, [inRankOrder](TrainerActor& self) {
         return self.m_client.flush(*self.m_context, self.m_now, inRankOrder);
     });
+    thenEndDataPass();
     if (alone) {
         const auto stop = std::ranges::find(script.actions, std::optional(m_results.steps), &TableAction::after);
         then([index = stop - script.actions.begin()](TrainerActor& self) { return self.act(index); });

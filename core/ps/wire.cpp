@@ -17,9 +17,10 @@ Bytes varintSize(Bytes value) {
 
 std::string_view nameOf(Command command) {
     constexpr std::string_view kNames[kCommandCount] = {
-        "pull_sparse", "push_sparse", "pull_dense", "push_dense", "set_dense", "geo_upload",      "geo_delta",
-        "geo_fetch",   "barrier",     "step_count", "save",       "export",    "cache_threshold", "save_cache",
-        "load",        "shrink",      "table_stat", "set_date",   "revert",    "stop_server",     "restart"};
+        "pull_sparse",     "push_sparse", "pull_dense", "push_dense", "set_dense",  "geo_upload",
+        "geo_delta",       "geo_fetch",   "barrier",    "step_count", "save",       "export",
+        "cache_threshold", "save_cache",  "load",       "shrink",     "table_stat", "set_date",
+        "revert",          "stop_server", "begin_pass", "end_pass",   "restart"};
     return kNames[static_cast<int>(command)];
 }
 
@@ -41,7 +42,7 @@ WireSize requestSize(Command command, std::int64_t keys, std::int64_t floats) {
         payload = 1 + 12 * keys;
     else if (command == PushDense || command == SetDense)
         payload = 4 + 4 * floats;
-    else if (isPush(command))
+    else if (isPush(command) || command == BeginPass)
         payload = 8 * keys + 4 * floats;
     else if (command == Barrier || command == StepCount)
         payload = command == Barrier ? 1 : 12;

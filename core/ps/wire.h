@@ -33,6 +33,9 @@ enum class Command : std::uint8_t {
     /// Starts a new patch.
     Revert,
     Stop,
+    /// GPU-PS copies the rows of a pass from the host to the devices, and back.
+    BeginPass,
+    EndPass,
     /// No message: a server came back without its rows.
     Restart
 };

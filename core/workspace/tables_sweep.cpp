@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "io/ps_scenario.h"
 #include "io/yaml_field.h"
 
 #include <algorithm>
@@ -124,7 +125,9 @@ Result<std::vector<SweepSetting>> parseSweep(std::string_view text) {
     const std::int64_t most = key == SweepKey::Servers || key == SweepKey::Trainers ? 4096 : 1'000'000'000;
     std::vector<SweepSetting> values;
     for (const std::string_view part : split(text.substr(equals + 1), ',')) {
-        const auto mode = std::ranges::find(sweptModeNames(), lowerCase(trimmed(part)));
+        std::string word = lowerCase(trimmed(part));
+        std::ranges::replace(word, '-', '_');
+        const auto mode = std::ranges::find(sweptModeNames(), word);
         const std::int64_t number = parseInteger(part).value_or(-1);
         if (key == SweepKey::Mode && mode == sweptModeNames().end())
             return fail("'{}' is no mode; there are {}", trimmed(part), listInWords(sweptModeNames()));
@@ -159,19 +162,11 @@ void applySetting(const SweepSetting& setting, Scenario& scenario) {
     } else {
         const bool steps = setting.key == SweepKey::GeoSteps;
         const bool geo = steps || static_cast<ps::Mode>(setting.value) == ps::Mode::Geo;
+        constexpr std::int64_t kUsualSteps = 10;
+        const Result<PsSection> before = readPsSection(section, scenario.file, true);
+        const std::int64_t given = before && before->config.kSteps > 0 ? before->config.kSteps : kUsualSteps;
         setScalar(section, "mode", geo ? "geo" : sweptModeNames()[setting.value]);
-        YamlField& strategy = ensuredField(section, "strategy");
-        // A saved strategy's fields stand in its file. The plan's findings tell if they contradict the mode.
-        if (strategy.kind != YamlField::Kind::Scalar) {
-            YamlField& configs = ensuredField(strategy, "a_sync_configs");
-            constexpr std::int64_t kUsualSteps = 10;
-            const std::int64_t given = parseInteger(ensuredField(configs, "k_steps").scalar).value_or(0);
-            setScalar(configs, "k_steps",
-                      std::to_string(steps       ? setting.value
-                                     : !geo      ? 0
-                                     : given > 0 ? given
-                                                 : kUsualSteps));
-        }
+        setScalar(section, "geo_steps", std::to_string(steps ? setting.value : geo ? given : 0));
     }
     scenario.sections["ps"] = std::make_shared<const YamlField>(std::move(section));
 }

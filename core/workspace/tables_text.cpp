@@ -65,6 +65,12 @@ std::string describeMessage(const Workspace& workspace, const ps::Exchange& mess
     case GeoFetch:
         deed = fmt::format("fetches {} of {} from", formatCount(message.keys, "changed row"), table);
         break;
+    case BeginPass:
+        deed = fmt::format("brings {} of {} from the host to", rows, table);
+        break;
+    case EndPass:
+        deed = fmt::format("takes {} of {} back to the host from", rows, table);
+        break;
     case Barrier:
         deed = "enters the barrier on";
         break;
@@ -106,6 +112,8 @@ std::vector<ps::RowField> carriedFields(const PsReport& report, const ps::Exchan
         return {{message.command != ps::Command::PushDense ? "weight"
                  : report.plan->mode == ps::Mode::Geo      ? "change"
                                                            : "gradient"}};
+    if (message.command == ps::Command::BeginPass)
+        return {};
     if (message.command == ps::Command::PullSparse)
         return ps::pulledFields(report, message.table);
     if (message.command == ps::Command::PushSparse || message.command == ps::Command::GeoDelta)

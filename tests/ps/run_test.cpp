@@ -241,7 +241,7 @@ private Q_SLOTS:
                                              {"LearningRate", false, "fill_constant&0.25"}},
                                             {{"beta1", 0.5}}}};
         ps::DenseStore store(table, 0, 1, true);
-        store.push(ps::Floats(20, 3));
+        store.push(ps::Floats(20, 3), store.firstRate());
         for (const float weight : store.weights()->values)
             QVERIFY(std::abs(weight + 0.25) < 1e-5);
     }

@@ -93,9 +93,9 @@ private Q_SLOTS:
         ps::TableConfig table{"emb"};
         table.settings.set({"accessor.accessor_class", std::string("CtrDoubleAccessor")});
         ps::SparseStore store(must(ps::SparseLayout::of(must(ps::tableOfConfig(table, 4, config)), 1)), 0);
-        store.push(1, ps::Floats{0, 1 << 25, 0, 0, 0}, 1, 0);
+        store.push({.keys = {1}, .values = {0, 1 << 25, 0, 0, 0}, .width = 5}, 0, 0);
         for (int push = 0; push < 8; ++push)
-            store.push(1, ps::Floats{0, 1, 0, 0, 0}, 1, 0);
+            store.push({.keys = {1}, .values = {0, 1, 0, 0, 0}, .width = 5}, 0, 0);
         QCOMPARE(store.find(1)[store.layout().at.show] - (1 << 25), 8.0F);
     }
 
@@ -179,7 +179,7 @@ private Q_SLOTS:
                               .height = 1,
                               .optimizer = {"adam_d2sum", {{"LearningRate", false, "fill_constant&0.5"}}}};
         ps::DenseStore store(table, 0, 1, true);
-        store.push(ps::Floats{2});
+        store.push(ps::Floats{2}, store.firstRate());
         QCOMPARE(ps::saveDense(store, 0, "c").text, "-0.5 0 1 4 -2\n");
     }
 

@@ -1,5 +1,7 @@
+#include "io/files.h"
 #include "io/ps_saves.h"
 #include "tests/ps/small_jobs.h"
+#include "workspace/tables_sweep.h"
 #include "workspace/tables_weights.h"
 
 namespace shardscope {
@@ -56,6 +58,14 @@ private Q_SLOTS:
         QTest::newRow("piecewise") << "PiecewiseDecay, boundaries: [2], values: [0.5, 0.125]" << 1 + 1 + 0.25;
         QTest::newRow("polynomial") << "PolynomialDecay, learning_rate: 0.5, decay_steps: 2, end_lr: 0.25"
                                     << 1 + 0.75 + 0.5;
+        QTest::newRow("cycle") << "PolynomialDecay, decay_steps: 1, end_lr: 0.25, cycle: true" << 1 + 0.5 + 0.5;
+        QTest::newRow("warm-up") << "LinearWarmup, learning_rate: 0.125, warmup_steps: 2, start_lr: 0, end_lr: 0.5"
+                                 << 0 + 0.5 + 0.25;
+        QTest::newRow("warm-up and decay") << "LinearWarmup, warmup_steps: 1, start_lr: 0.125, end_lr: 0.5, "
+                                              "learning_rate: {class: ExponentialDecay, learning_rate: 0.5, gamma: 0.5}"
+                                           << 0.25 + 1 + 0.5;
+        QTest::newRow("Noam") << "NoamDecay, d_model: 4, warmup_steps: 4" << 0 + 0.125 + 0.25;
+        QTest::newRow("listed") << "LambdaDecay, rates: [0.5, 0.125]" << 1 + 0.25 + 0.25;
         QTest::newRow("cosine") << "CosineAnnealingDecay, learning_rate: 0.5, T_max: 2, eta_min: 0.25"
                                 << 1 + 0.75 + 0.5;
     }
@@ -67,6 +77,14 @@ private Q_SLOTS:
         folder.options.corrected = true;
         const std::string ps = fmt::format("flush_every: 1, lr_scheduler: {{class: {}}}", scheduler.toStdString());
         QCOMPARE(biasOf(must(folder.run(ps, 3))), 1 - 0.25 * factors);
+    }
+
+    void aWarmUpFromZeroNeverLeavesIt() {
+        PsPrograms job = embeddingJob();
+        job.startup.blocks[0].ops.front().attributes.set("value", 0.0);
+        const WorkspacePtr paddle = must(PsFolder(job).run("lr_scheduler: {class: LinearWarmup}"));
+        VERIFY_CONTAINS(findingText(paddle, "zero_rate"), "the dense weights never change");
+        QCOMPARE(biasOf(paddle), 1.0);
     }
 
     void sparseDecayCountsOnlyAsDesigned() {
@@ -84,6 +102,12 @@ private Q_SLOTS:
         const WorkspacePtr designed = must(folder.run("flush_every: 1", 2, "b"));
         QCOMPARE(findingText(designed, "weight_decay_dropped"), "");
         QCOMPARE(rowOf(designed, 3).at(5), -1.5F);
+        // As on one device, a row that the second batch lacks still loses half of its weight.
+        const WorkspacePtr unused = must(folder.run("flush_every: 1, servers: 2", 2, "a, b"));
+        const ps::Key key = 18446744073709551612U;
+        QCOMPARE(rowOf(unused, key).at(5), -0.25F);
+        QCOMPARE(ps::rowsAt(*unused->ps, 0, {&key, 1}, kNever).front().values, rowOf(unused, key));
+        QCOMPARE(ps::lifeOf(*unused->ps, 0, key).back().kind, ps::KeyEvent::Kind::Decayed);
     }
 
     void adamResumesExactlyOnlyAsDesigned() {
@@ -166,6 +190,47 @@ private Q_SLOTS:
         QCOMPARE(biasOf(workspace), 1 - 0.5 * 0.25);
         // Dymf's row: unseen days, delta score, show, click, embed_w, slot, mf_dim, embedx_w.
         QCOMPARE(rowOf(workspace, 3), (ps::Floats{0, 0.4F, 4, 0, -0.5, 7, 1, -0.25}));
+        const ps::KeyEvent first = ps::lifeOf(*workspace->ps, 0, 3).front();
+        QCOMPARE(first.kind, ps::KeyEvent::Kind::Created);
+        QCOMPARE(workspace->ps->messages[first.message].command, ps::Command::BeginPass);
+
+        // Three steps go over two batches one and a half times, and each pass brings both of its keys.
+        const WorkspacePtr repeated = must(folder.open("steps: 3\ndata: {files: [b, a], slots: ['7'], batch_size: "
+                                                       "2}\nps: {strategy: {a_sync_configs: {use_ps_gpu: 1}}}"));
+        std::string passes;
+        for (const ps::Exchange& message : repeated->ps->messages)
+            passes += fmt::format("{} {};", ps::nameOf(message.command), message.keys);
+        QCOMPARE(passes, "begin_pass 2;pull_sparse 1;push_sparse 1;pull_sparse 2;push_sparse 2;end_pass 2;begin_pass "
+                         "2;pull_sparse 1;push_sparse 1;end_pass 2;");
+    }
+
+    void aSweepOverridesASavedStrategy() {
+        const PsFolder folder(embeddingJob(8));
+        folder.write("saved", "a_sync: true\na_sync_configs { k_steps: 0 }\n");
+        const WorkspacePtr job =
+            must(folder.open("data: {files: [b], slots: [ids], batch_size: 2}\nps: {strategy: saved}"));
+        Progress progress;
+        for (const SweepPoint& point :
+             must(sweepScenario(job->scenario.value(), {}, must(parseSweep("mode=half-async,geo")), progress)).points)
+            QCOMPARE(point.problem, "");
+    }
+
+    void theCommandLineListsRowsWeightsAndMessages() {
+        const PsFolder folder;
+        must(folder.run("mode: sync, servers: 2"));
+        const auto list = [&](std::vector<std::string> flags) {
+            flags.insert(flags.begin(),
+                         {"tables", folder.path("s.yaml").string(), "--csv", folder.path("list").string(), "--list"});
+            const test::CommandResult result = test::runShardscope(flags);
+            return result.exitCode == 0 ? must(readFile(folder.path("list"))) : result.err;
+        };
+        QCOMPARE(list({"rows", "--table", "1", "--step", "1"}),
+                 "element,index,server,weight\r\nbias[0],0,0,0.75\r\nbias[1],1,0,0.75\r\n");
+        VERIFY_CONTAINS(list({"rows", "--server", "1"}), "embed_w,embedx_w\r\n3,1,3,");
+        VERIFY_CONTAINS(list({"messages", "--table", "emb"}), ",1,trainer 0,pull_sparse,emb,1,1,1,");
+        VERIFY_CONTAINS(list({"series"}), "\r\nloss,,0,,");
+        VERIFY_CONTAINS(list({"rows", "--server", "2"}), "there is no server 2");
+        VERIFY_CONTAINS(list({"rows", "--table", "2"}), "no rows of 'barrier_table'");
     }
 
     void denseSlicesFollowTheCursor() {

@@ -5,6 +5,8 @@ Shardscope makes the tables and splits the program itself, so Fleet's passes are
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +31,11 @@ _RUNTIME = (
 _LOADS = ("load_model", "load_one_table", "load_inference_model")
 _LOOKUPS = ("lookup_table", "lookup_table_v2")
 _FORWARD_ROLES = (0, 256)
+_KNOWN_SCHEDULERS = (
+    *("ExponentialDecay", "NaturalExpDecay", "InverseTimeDecay", "StepDecay", "MultiStepDecay", "PiecewiseDecay"),
+    *("PolynomialDecay", "CosineAnnealingDecay", "NoamDecay", "LinearWarmup"),
+)
+_LISTED_RATES = 1000
 
 
 def install(recorder: Recorder) -> None:
@@ -145,8 +152,34 @@ def _section(recorder: Recorder, runtime: Any, main: Any) -> dict[str, Any]:
 
     schedule = getattr(runtime.user_defined_optimizer, "_learning_rate", None)
     if isinstance(schedule, paddle.optimizer.lr.LRScheduler):
-        section["lr_scheduler"] = {"class": type(schedule).__name__, **_arguments(schedule)}
+        section["lr_scheduler"] = _scheduler(recorder, schedule)
     return section
+
+
+def _scheduler(recorder: Recorder, schedule: Any) -> dict[str, Any]:
+    """One whose rates come from the script's own code, or from a formula that a run lacks, is stepped on a copy."""
+    name = type(schedule).__name__
+    if name in _KNOWN_SCHEDULERS and type(schedule) is getattr(paddle.optimizer.lr, name):
+        described = {"class": name, **_arguments(schedule)}
+        if name == "LinearWarmup":
+            later = schedule.learning_rate
+            nested = isinstance(later, paddle.optimizer.lr.LRScheduler)
+            described["learning_rate"] = _scheduler(recorder, later) if nested else later
+        return described
+    if isinstance(schedule, paddle.optimizer.lr.ReduceOnPlateau):
+        recorder.note("ReduceOnPlateau follows a metric of the script, so its first rate is kept.")
+        return {"class": name, "rates": [float(schedule())]}
+    stepped, rates = copy.deepcopy(schedule), [float(schedule())]
+    stepped.verbose = False
+    with contextlib.suppress(ValueError, LookupError, ArithmeticError):  # a schedule may have a last step
+        while len(rates) < _LISTED_RATES:
+            stepped.step()
+            rates.append(float(stepped()))
+    while len(rates) > 1 and rates[-1] == rates[-2]:
+        rates.pop()
+    if len(rates) == _LISTED_RATES:
+        recorder.note(f"The rates of {name} are listed for {_LISTED_RATES} steps. A longer run keeps the last.")
+    return {"class": name, "rates": rates}
 
 
 def _arguments(schedule: Any) -> dict[str, Any]:
