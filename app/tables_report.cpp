@@ -80,13 +80,13 @@ void addSaved(const TablesReport& tables, Report& report) {
 
 } // namespace
 
-Report reportTables(const Workspace& workspace, std::optional<int> table, bool withSettings) {
+Report reportTables(const Workspace& workspace, std::optional<int> table, bool withSettings, Moment moment) {
     const ps::Plan& plan = *tablesPlanOf(workspace);
     const TablesReport* tables = workspace.tables.get();
     std::optional<ps::Load> load = tables != nullptr ? tables->load : std::nullopt;
     if (workspace.ps && workspace.recording) {
-        load = ps::loadAt(*workspace.ps, workspace.recording->end, table);
-        load->hotKeys = ps::hotKeysAt(*workspace.ps, workspace.recording->end, table, kTopKeysListed);
+        load = ps::loadAt(*workspace.ps, moment, table);
+        load->hotKeys = ps::hotKeysAt(*workspace.ps, moment, table, kTopKeysListed);
     }
     const std::string source = tables != nullptr ? tables->source : "run";
     Report report{.json = {{"kind", source},

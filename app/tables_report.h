@@ -5,8 +5,8 @@
 
 namespace shardscope {
 
-/// The tables of a run or a configuration, with their load where there is one.
-Report reportTables(const Workspace& workspace, std::optional<int> table, bool withSettings);
+/// The tables of a run or a configuration, with their load where there is one: in a run, until `moment`.
+Report reportTables(const Workspace& workspace, std::optional<int> table, bool withSettings, Moment moment = 0);
 Report reportSweep(const Sweep& sweep);
 /// These two need a run. People count messages from 1, in the order in which they take effect.
 Report reportKey(const Workspace& workspace, int table, ps::Key key);

@@ -4,6 +4,8 @@
 #include "workspace/tables_report.h"
 
 #include <QCheckBox>
+#include <QDialog>
+#include <QLabel>
 #include <QLineEdit>
 #include <QSpinBox>
 #include <QTableView>
@@ -166,6 +168,23 @@ private slots:
         window.find<QLineEdit>("Find a setting").setText("shard_num");
         QCOMPARE(gridText(window.find<QTableView>("Settings"), 0, "value"), "1000");
         QCOMPARE(gridText(window.find<QTableView>("Settings"), 0, "from"), "default");
+    }
+
+    void countingOptionsAreThoseOfTheCommandLine() {
+        const Scratch scratch;
+        Window window(scratch.write("part-0", "user:5 city:7\nuser:6 city:8\nuser:9 city:3\nuser:4 city:2\n"));
+        window.trigger("Counting Options…");
+        auto& dialog = window.find<QDialog>();
+        window.find<QLineEdit>("Slots", &dialog).setText("city");
+        window.find<QLineEdit>("Padding id", &dialog).setText("7");
+        window.find<QLineEdit>("Samples to read", &dialog).setText("3");
+        window.find<QLineEdit>("Server memory", &dialog).setText("lots");
+        VERIFY_CONTAINS(window.find<QLabel>("Problem", &dialog).text().toStdString(), "a size such as");
+        window.picture("tables-options", &dialog);
+        window.find<QLineEdit>("Server memory", &dialog).setText("64");
+        window.click("Count", &dialog);
+        QCOMPARE(window.document().workspace()->tables->load.value().total().rows, 2);
+        QCOMPARE(window.document().workspace()->findings.front().code, "server_memory");
     }
 
     void inferenceStandsBesideItsOriginal() {

@@ -129,6 +129,22 @@ private slots:
         QCOMPARE(pulled(), 2 * once);
     }
 
+    void aConfigurationOpensWithoutItsData() {
+        const Scratch scratch;
+        scratch.write("data/part-0", "a:4 b:5\na:4 b:x\n");
+        const WorkspacePtr opened = must(openTables({.config = scratch.write("c.yaml", kRecConfig)}, m_progress));
+        QVERIFY(!opened->tables->load);
+        VERIFY_CONTAINS(opened->assumed.back().text, "part-0:2: slot 'b'");
+        const std::string bare = scratch.write("bare", "45 8 71\n53 8\n").string();
+        VERIFY_CONTAINS(runShardscope({"tables", bare}).err, "choose the format 'columns'");
+        VERIFY_CONTAINS(runShardscope({"tables", bare, "--format", "columns"}).out, "2 samples");
+        QCOMPARE(must(openWorkspace({scratch.write("ids", "45\n8\n45\n")}, {}, m_progress))
+                     ->tables->load.value()
+                     .total()
+                     .rows,
+                 2);
+    }
+
     void readsASavedStrategy() {
         const Scratch scratch;
         const auto file =

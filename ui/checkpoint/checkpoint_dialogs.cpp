@@ -2,16 +2,13 @@
 
 #include "base/text.h"
 #include "ui/scene/scene.h"
-#include "ui/widgets/controls.h"
+#include "ui/widgets/form_dialog.h"
 
 #include <QAction>
 #include <QCheckBox>
 #include <QComboBox>
-#include <QDialog>
-#include <QDialogButtonBox>
 #include <QDir>
 #include <QFileDialog>
-#include <QFormLayout>
 #include <QLabel>
 #include <QLineEdit>
 #include <QPushButton>
@@ -43,43 +40,6 @@ constexpr WriteChoice kWriteChoices[] = {
     {"Merged: one .pdparams file", Format::Pickle, Release::Paddle33, false, ".pdparams"},
     {"Merged: one .safetensors file", Format::Safetensors, Release::Paddle33, false, ".safetensors"},
     {"Merged: one .pdiparams file", Format::TensorStream, Release::Paddle33, false, ".pdiparams"},
-};
-
-class FormDialog : public QDialog {
-public:
-    FormDialog(QWidget* parent, const QString& title) : QDialog(parent), form(new QFormLayout(this)) {
-        setWindowTitle(title);
-        setAttribute(Qt::WA_DeleteOnClose);
-        setMinimumWidth(520);
-        form->setContentsMargins(18, 18, 18, 16);
-        form->setHorizontalSpacing(16);
-        form->setVerticalSpacing(8);
-    }
-
-    template <typename Field>
-    Field* add(const QString& name) {
-        auto* field = new Field;
-        field->setAccessibleName(name);
-        form->addRow(plainLabel(name, Tone::Dim), field);
-        return field;
-    }
-
-    /// Gives the button that accepts.
-    QPushButton* finish(const QString& verb, const QString& note) {
-        QLabel* label = plainLabel(note, Tone::Dim);
-        label->setWordWrap(true);
-        form->addRow(label);
-        auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
-        QPushButton* go = buttons->addButton(verb, QDialogButtonBox::AcceptRole);
-        go->setDefault(true);
-        connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
-        connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
-        form->addRow(buttons);
-        open();
-        return go;
-    }
-
-    QFormLayout* form;
 };
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "ui/tables/request_bar.h"
 
+#include "ui/tables/counting_dialog.h"
 #include "ui/widgets/controls.h"
 #include "workspace/tables_report.h"
 
@@ -89,6 +90,13 @@ void RequestBar::chooseData(bool folder) {
     change("Data", [&](TablesRequest& request) {
         for (const QString& path : chosen)
             request.data.emplace_back(path.toStdString());
+    });
+}
+
+void RequestBar::chooseOptions() {
+    askHowToCount(this, m_document.state().workspace, [this](const TablesRequest& request) {
+        m_document.derive([request](Progress& progress) { return openTables(request, progress); },
+                          "Change Counting Options");
     });
 }
 

@@ -19,6 +19,8 @@ public:
 
     void refresh();
     void chooseData(bool folder);
+    /// Asks for the options that the bar has no room for.
+    void chooseOptions();
     void chooseMergedFile();
 
 private:

@@ -1,4 +1,6 @@
 #include "base/text.h"
+#include "io/csv.h"
+#include "io/files.h"
 #include "ui/scene/tables_plots.h"
 #include "ui/tables/grid.h"
 #include "ui/tables/page.h"
@@ -6,6 +8,7 @@
 
 #include <QBoxLayout>
 #include <QComboBox>
+#include <QFileDialog>
 #include <QLineEdit>
 #include <QPushButton>
 #include <QTimer>
@@ -21,7 +24,7 @@ public:
         m_values->setAccessibleName("Values to try");
         m_values->setMaximumWidth(240);
         auto* controls = new QHBoxLayout;
-        for (QWidget* control : std::initializer_list<QWidget*>{m_key, m_values, m_run})
+        for (QWidget* control : std::initializer_list<QWidget*>{m_key, m_values, m_run, m_save})
             controls->addWidget(control);
         controls->addWidget(m_status, 1);
         auto* layout = new QVBoxLayout(this);
@@ -43,6 +46,7 @@ public:
             else
                 start();
         });
+        connect(m_save, &QPushButton::clicked, this, [this] { save(); });
         m_ticker.setInterval(200);
         connect(&m_ticker, &QTimer::timeout, this, [this] {
             if (const Progress* progress = m_task.progress())
@@ -97,7 +101,16 @@ private:
         m_status->setText(status);
     }
 
+    void save() {
+        const QString file = QFileDialog::getSaveFileName(this, "Save the Sweep", "sweep.csv", "CSV (*.csv)");
+        if (file.isEmpty() || !m_sweep)
+            return;
+        const Result<void> written = writeFile(file.toStdString(), encodeCsv(tableOfSweep(*m_sweep, true)));
+        m_status->setText(written ? "Saved to " + file : qt(written.error().text()));
+    }
+
     void showSweep() {
+        m_save->setEnabled(m_sweep.has_value());
         m_table->setVisible(m_sweep.has_value());
         if (m_sweep) {
             TextTable table = tableOfSweep(*m_sweep);
@@ -131,6 +144,7 @@ private:
     QComboBox* m_key = new QComboBox;
     QLineEdit* m_values = new QLineEdit;
     QPushButton* m_run = new QPushButton("Run Sweep");
+    QPushButton* m_save = new QPushButton("Save CSV…");
     ElidedLabel* m_status = new ElidedLabel(document());
     Grid* m_table = new Grid(document(), "Results of the sweep");
     SceneCanvas* m_canvas = new SceneCanvas(document(), "Plots of the sweep");

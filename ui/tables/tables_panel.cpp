@@ -111,6 +111,8 @@ private:
         data->addAction("Add a Folder of Data…", this, [this] { m_request->chooseData(true); });
         m_addData = addNamedAction(this, "Add Data");
         m_addData->setMenu(data);
+        m_options = addNamedAction(this, "Counting Options…");
+        connect(m_options, &QAction::triggered, m_request, &RequestBar::chooseOptions);
         m_merge = addNamedAction(this, "Merge Shards…");
         connect(m_merge, &QAction::triggered, m_request, &RequestBar::chooseMergedFile);
 
@@ -171,6 +173,7 @@ private:
         m_previous->setVisible(ran);
         m_next->setVisible(ran);
         m_addData->setVisible(tables != nullptr && !saved);
+        m_options->setVisible(tables != nullptr && (counted || !saved));
         m_merge->setVisible(saved);
         if (!hasTables())
             return;
@@ -246,6 +249,7 @@ private:
     QAction* m_previous = nullptr;
     QAction* m_next = nullptr;
     QAction* m_addData = nullptr;
+    QAction* m_options = nullptr;
     QAction* m_merge = nullptr;
     QList<QAction*> m_views;
     std::optional<std::size_t> m_finding;
