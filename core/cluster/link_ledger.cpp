@@ -54,7 +54,7 @@ Nanos LinkLedger::Port::take(Moment start, Nanos length, std::size_t mostKept) {
     taken.insert(taken.erase(first, last), {from, end});
     if (taken.size() >= mostKept)
         taken.erase(taken.begin(), taken.begin() + std::ssize(taken) / 4);
-    return end - start - length;
+    return std::min(end - start - length, length * (std::ssize(groups) - 1));
 }
 
 Nanos LinkLedger::book(std::size_t group, const CallPrice& price, Moment start) {

@@ -7,8 +7,9 @@ namespace shardscope {
 /// Makes calls that overlap in time share the links within hosts and the NICs.
 ///
 /// Each link has a list of the times in which it is taken. A call takes the first free time from its start on, in
-/// pieces if need be, and ends later by as much as it had to give way. A call that is booked is never moved, so the
-/// result depends only on the order of booking, and a link never carries more than its bandwidth.
+/// pieces if need be, and ends later by as much as it had to give way. But it keeps its fair share: on a link of three
+/// groups, 1 ms of traffic is at most 2 ms late, however long the others' calls are. A call that is booked is never
+/// moved, so the result depends only on the order of booking.
 class LinkLedger {
 public:
     /// Groups are numbered from 0 as they are added. A channel's members are its sender and its receiver.

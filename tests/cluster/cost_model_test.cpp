@@ -78,7 +78,7 @@ private Q_SLOTS:
         }
     }
 
-    void aLinkIsNeverBookedTwice() {
+    void aCallGivesWayDownToItsFairShare() {
         const Cluster cluster = test::must(loadCluster("{nics_per_host: 1}"));
         constexpr Moment kLength = 2000;
         for (int seed = 0; seed < 50; ++seed) {
@@ -94,9 +94,18 @@ private Q_SLOTS:
                     taken[end] = true;
                 }
                 ledger.addGroup(cluster, std::vector<Rank>{call % 8, 8 + call}, true);
-                QCOMPARE(ledger.book(call, {.nicBusy = busy}, start), end - start - busy);
+                QCOMPARE(ledger.book(call, {.nicBusy = busy}, start), std::min(end - start - busy, busy * call));
             }
         }
+    }
+
+    void aShortSendDoesNotWaitForAllOfALongCall() {
+        const Cluster cluster = test::must(loadCluster("a100"));
+        LinkLedger ledger;
+        ledger.addGroup(cluster, std::vector<Rank>{0, 8}, false);
+        ledger.addGroup(cluster, std::vector<Rank>{0, 16}, true);
+        QCOMPARE(ledger.book(0, {.nicBusy = 5000}, 0), 0);
+        QCOMPARE(ledger.book(1, {.nicBusy = 100}, 10), 100);
     }
 
     void callsShareANic() {
