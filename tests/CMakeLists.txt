@@ -24,7 +24,7 @@ if(bench_sources)
     target_link_libraries(shardscope_bench PRIVATE shardscope_ui benchmark::benchmark)
 endif()
 
-# Only the preset `fuzz` can link this. Every preset lists it, so that clang-tidy checks it.
+# Only the preset `asan` can link this. Every preset lists it, so that clang-tidy checks it.
 shardscope_sources(fuzz_sources "${CMAKE_CURRENT_SOURCE_DIR}/fuzz")
 add_executable(shardscope_fuzz EXCLUDE_FROM_ALL ${fuzz_sources} support/paths.cpp)
 target_include_directories(shardscope_fuzz PRIVATE "${CMAKE_SOURCE_DIR}")
