@@ -21,7 +21,7 @@ p { margin: 6px 0; }
 a { color: var(--accent); text-decoration: none; }
 nav { margin-top: 16px; }
 nav a { display: inline-block; margin-right: 20px; font-weight: 500; }
-code, pre { font: 13px/1.5 "JetBrains Mono", ui-monospace, monospace; }
+code, pre { font: 13px/1.5 "JetBrains Mono", ui-monospace, monospace; font-variant-ligatures: none; }
 pre { margin: 0; white-space: pre-wrap; }
 ul { margin: 8px 0; padding-left: 20px; }
 .dim { color: var(--dim); }

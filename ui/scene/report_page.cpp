@@ -9,6 +9,7 @@
 #include "ui/scene/export.h"
 #include "ui/scene/html.h"
 #include "workspace/model_report.h"
+#include "workspace/summary.h"
 #include "workspace/tables_report.h"
 #include "workspace/trace_tables.h"
 
@@ -69,31 +70,10 @@ std::string figuresOf(const Workspace& workspace) {
         out += fmt::format("<div class=\"figure {}\">{}{}</div>", style, element("span", caption, "dim"),
                            element("b", value));
     };
-    const Run* run = workspace.run.get();
-    std::string outcome = run != nullptr ? std::string(nameOf(run->outcome)) : workspace.plan ? "planned" : "loaded";
-    outcome = asSentence(outcome);
-    outcome.pop_back();
-    const auto errors = std::ranges::count(workspace.findings, Severity::Error, &Finding::severity);
-    const auto warnings = std::ranges::count(workspace.findings, Severity::Warning, &Finding::severity);
-    if (errors + warnings > 0 && (run == nullptr || run->outcome == Outcome::Finished))
-        outcome += " with " + (errors > 0 ? formatCount(errors, "error") : formatCount(warnings, "warning"));
-    add("Outcome", outcome, errors > 0 ? "error" : warnings > 0 ? "warning" : "fine");
-    if (!workspace.culprits.empty())
-        add(workspace.culprits.size() == 1 ? "Culprit" : "Culprits", describeRanks(workspace.culprits));
-    if (run != nullptr) {
-        add("Step time", formatTime(run->stepTime));
-        add("Peak memory", formatBytes(run->peakMemory));
-    }
-    if (const Recording* recording = workspace.recording.get()) {
-        add(workspace.ps ? "Processes" : "Ranks", formatCount(std::ssize(recording->processes)));
-        if (run == nullptr)
-            add("Length", formatTime(recording->end));
-        if (workspace.matchesOneDevice)
-            add("One-device values", *workspace.matchesOneDevice ? "match" : "differ");
-        add("Times", recording->measured ? "measured" : "simulated");
-    }
-    if (!workspace.release.empty())
-        add("Paddle", workspace.release);
+    const RunVerdict verdict = verdictOfRun(workspace);
+    add("Outcome", verdict.text, verdict.severity == Severity::Info ? "fine" : nameOf(verdict.severity));
+    for (const SummaryFigure& figure : summaryFigures(workspace))
+        add(figure.caption, figure.value);
     return "<div class=\"figures\">" + out + "</div>\n";
 }
 
@@ -138,7 +118,7 @@ Result<std::string> pictureMarkup(const std::string& view, const ViewState& stat
     // Shrunk to the page, a very wide picture could not be read, so it scrolls.
     const bool scrolls = size.width() > 1.5 * kReportPictureWidth;
     return fmt::format(
-        R"(<div class="picture"><img alt="The {} view" width="{}" height="{}"{} src="data:image/png;base64,{}"></div>)",
+        R"(<div class="picture" tabindex="0"><img alt="The {} view" width="{}" height="{}"{} src="data:image/png;base64,{}"></div>)",
         html::escaped(view), std::lround(size.width()), std::lround(size.height()),
         scrolls ? R"( style="max-width: none")" : "", png.data().toBase64().toStdString());
 }

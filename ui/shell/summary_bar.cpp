@@ -1,10 +1,10 @@
 #include "ui/shell/summary_bar.h"
 
 #include "base/units.h"
-#include "cluster/prediction.h"
+#include "ui/scene/colors.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/elided_label.h"
-#include "workspace/trace_report.h"
+#include "workspace/summary.h"
 
 #include <QActionGroup>
 #include <QBoxLayout>
@@ -18,34 +18,18 @@
 namespace shardscope {
 namespace {
 
-struct Verdict {
+struct VerdictLook {
     QString text;
     QString icon;
     QColor color;
 };
 
-Verdict verdictOf(const Workspace& workspace, const Theme& theme) {
-    const auto count = [&](Severity severity) {
-        return std::ranges::count(workspace.findings, severity, &Finding::severity);
-    };
-    switch (workspace.run ? workspace.run->outcome : Outcome::Finished) {
-    case Outcome::Hang:
-        return {"Hang", "error", theme.failure};
-    case Outcome::Failed:
-        return {"Failed", "error", theme.failure};
-    case Outcome::Undecided:
-        return {"Undecided", "question", theme.warning};
-    case Outcome::Finished:
-        break;
-    }
-    const QString state = workspace.run ? "Finished" : workspace.plan ? "Planned" : "Loaded";
-    if (count(Severity::Error) > 0)
-        return {state + " with " + qt(formatCount(count(Severity::Error), "error")), "error", theme.failure};
-    if (count(Severity::Warning) > 0)
-        return {state + " with " + qt(formatCount(count(Severity::Warning), "warning")), "warning", theme.warning};
-    if (count(Severity::Info) > 0)
-        return {state + " with " + qt(formatCount(count(Severity::Info), "note")), "ok", theme.memory};
-    return {state, "ok", theme.memory};
+VerdictLook lookOfVerdict(const Workspace& workspace, const Theme& theme) {
+    const RunVerdict verdict = verdictOfRun(workspace);
+    if (verdict.severity == Severity::Info)
+        return {qt(verdict.text), "ok", theme.memory};
+    const bool undecided = workspace.run && workspace.run->outcome == Outcome::Undecided;
+    return {qt(verdict.text), undecided ? "question" : qt(nameOf(verdict.severity)), colorOf(verdict.severity, theme)};
 }
 
 } // namespace
@@ -125,8 +109,8 @@ void SummaryBar::refreshOutcome() {
     if (m_document.workspace() == nullptr)
         return;
     const Theme& theme = m_document.theme();
-    const Verdict verdict =
-        m_stale ? Verdict{"Out of date", "clock", theme.dimText} : verdictOf(*m_document.workspace(), theme);
+    const VerdictLook verdict =
+        m_stale ? VerdictLook{"Out of date", "clock", theme.dimText} : lookOfVerdict(*m_document.workspace(), theme);
     m_outcome->setText(verdict.text);
     m_outcome->setIcon(themedIcon(verdict.icon, verdict.color));
     m_outcome->setStyleSheet(QString("QPushButton { background: %1; border: 1px solid %1; border-radius: 11px;"
@@ -184,53 +168,8 @@ void SummaryBar::refresh() {
     m_assumed->setToolTip(plainTooltip(assumed.join('\n')));
 
     qDeleteAll(findChildren<ElidedLabel*>());
-    if (!workspace->culprits.empty())
-        addFigure(workspace->culprits.size() == 1 ? "Culprit" : "Culprits", describeRanks(workspace->culprits),
-                  "The ranks at the root of the problem. Others may only be waiting for them.");
-    if (const TraceReport* trace = workspace->trace.get()) {
-        if (const Stragglers& slow = trace->stragglers; slow.pattern == Stragglers::Pattern::Always)
-            addFigure(slow.tooLittleEvidence ? "Perhaps slow" : "Slow", slow.subject, slow.finding->message);
-        Nanos total = 0;
-        for (const Phase& step : trace->steps)
-            total += step.end - step.start;
-        if (!trace->steps.empty())
-            addFigure("Step time", formatTime(total / std::ssize(trace->steps)),
-                      "The mean over " + formatCount(std::ssize(trace->steps), "step") + ".");
-    }
-    if (const Run* run = workspace->run.get()) {
-        addFigure("Step time", formatTime(run->stepTime),
-                  run->stepTime == kNever ? "No step finished."
-                                          : formatCount(run->stepTime) + " ns: the mean over the finished steps.");
-        addFigure(workspace->ps ? "Trainer memory" : "Peak memory", formatBytes(run->peakMemory),
-                  run->peakMemory < 0 ? "Not known." : formatCount(run->peakMemory) + " bytes on the fullest device.");
-    }
-    if (const Recording* recording = workspace->recording.get()) {
-        const auto ranks =
-            std::ranges::count_if(recording->processes, [](const Process& one) { return one.rank >= 0; });
-        const auto servers = std::ranges::count_if(recording->processes,
-                                                   [](const Process& one) { return one.name.starts_with("server "); });
-        const std::string inAll = formatCount(std::ssize(recording->processes), "process", "processes") + " in all.";
-        if (workspace->ps) {
-            addFigure(workspace->heter ? "Workers" : "Trainers", formatCount(ranks), inAll);
-            addFigure("Servers", formatCount(servers), inAll);
-        } else {
-            addFigure(ranks > 0 ? "Ranks" : "Processes",
-                      formatCount(ranks > 0 ? ranks : std::ssize(recording->processes)), inAll);
-        }
-        if (!workspace->run)
-            addFigure("Length", formatTime(recording->end), formatCount(recording->end) + " ns");
-        if (workspace->matchesOneDevice)
-            addFigure("One-device values", *workspace->matchesOneDevice ? "match" : "differ",
-                      "The same job ran on one device, and the values were compared within rounding.");
-        if (recording->measured)
-            addFigure("Times", "measured", "These times were recorded on real devices.");
-        else if (const Prediction* prediction = workspace->prediction.get())
-            addFigure("Simulated on", prediction->brief(), "These times are " + prediction->summary() + ".");
-        else
-            addFigure("Times", "simulated", "These times are predictions from a model, not measurements.");
-    }
-    if (!workspace->release.empty())
-        addFigure("Paddle", workspace->release, "The release whose behaviour is modelled.");
+    for (const SummaryFigure& figure : summaryFigures(*workspace))
+        addFigure(qt(figure.caption), figure.value, figure.about);
     fitFigures();
 }
 
