@@ -1,5 +1,6 @@
 #include "io/files.h"
 #include "tests/support/test.h"
+#include "ui/scene/cell_image.h"
 #include "ui/scene/export.h"
 #include "ui/scene/paint.h"
 #include "ui/widgets/scene_view.h"
@@ -63,6 +64,21 @@ private slots:
                 text += reader.readElementText();
         QVERIFY2(!reader.hasError(), qPrintable(reader.errorString()));
         QVERIFY2(text.startsWith("<b>&amp;\"x\""), qPrintable(text));
+    }
+
+    void cellsAreEnlargedForViewersThatWouldBlurThem() {
+        struct Cells : Scene {
+            QSizeF size() const override { return {60, 40}; }
+            void paint(QPainter& painter, const QRectF&, const Theme&) const override {
+                QImage cells(3, 2, QImage::Format_RGB32);
+                cells.fill(Qt::red);
+                drawCellImage(painter, {{}, size()}, cells);
+            }
+        };
+        must(exportPicture(Cells(), {0, 0, 60, 40}, Theme::light(), m_scratch.path("cells.svg")));
+        const QString svg = qt(must(readFile(m_scratch.path("cells.svg"))));
+        const QByteArray png = QByteArray::fromBase64(svg.section("base64,", 1).section('"', 0, 0).toLatin1());
+        QCOMPARE(QImage::fromData(png).size(), QSize(240, 160));
     }
 
     void aLargePngIsScaledAndNeverCropped() {

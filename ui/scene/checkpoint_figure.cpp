@@ -1,6 +1,7 @@
 #include "ui/scene/checkpoint_figure.h"
 
 #include "base/units.h"
+#include "ui/scene/cell_image.h"
 #include "ui/scene/paint.h"
 
 #include <QImage>
@@ -176,10 +177,7 @@ void TensorFigure::paintValues(QPainter& painter, const Theme& theme) const {
     for (int i = 0; i < std::ssize(values.values); ++i)
         if (values.values[i])
             image.setPixelColor(i % values.columns, i / values.columns, colorOf(*values.values[i]));
-    // Enlarged first, since readers of SVG and PDF would blur a small image.
-    const QSize sharp(values.columns * std::max(1, 1024 / values.columns),
-                      values.rows * std::max(1, 256 / values.rows));
-    painter.drawImage(box, image.scaled(sharp));
+    drawCellImage(painter, box, image);
 
     QPainterPath chips;
     for (const HeldBox& one : inStrips() ? std::span<const HeldBox>() : std::span(held()))

@@ -1,8 +1,8 @@
 #include "ui/scene/values_scene.h"
 
 #include "base/units.h"
+#include "ui/scene/cell_image.h"
 
-#include <QPaintEngine>
 #include <QPainter>
 
 #include <algorithm>
@@ -170,9 +170,7 @@ void ValuesScene::paintTile(QPainter& painter, const Tile& tile, const RankValue
         drawLabel(painter, box.adjusted(2, 0, -2, 0), fits ? absence : QString(absence).remove(" yet"), Theme::font(10),
                   theme.dimText, Qt::AlignCenter);
     } else {
-        // Viewers of SVG and PDF would blur a small image as they enlarge it.
-        const bool isVector = painter.paintEngine()->type() != QPaintEngine::Raster;
-        painter.drawImage(box, isVector ? tile.cells.scaled((box.size() * 4).toSize()) : tile.cells);
+        drawCellImage(painter, box, tile.cells);
         const QSizeF cell(box.width() / tile.cells.width(), box.height() / tile.cells.height());
         const auto cellAt = [&](int x, int y) {
             return QRectF(box.topLeft() + QPointF(x * cell.width(), y * cell.height()), cell);

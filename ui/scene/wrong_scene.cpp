@@ -3,6 +3,7 @@
 #include "analysis/divergence.h"
 #include "base/units.h"
 #include "debug/stops.h"
+#include "ui/scene/cell_image.h"
 #include "ui/scene/paint.h"
 #include "ui/scene/rank_values.h"
 
@@ -110,7 +111,7 @@ void WrongScene::paint(QPainter& painter, const QRectF&, const Theme& theme) con
                   Theme::font(11), theme.dimText);
         painter.fillRect(box, map == 2 ? QBrush(theme.surface) : theme.hatch(theme.failure));
         painter.setRenderHint(QPainter::SmoothPixmapTransform, false);
-        painter.drawImage(box, m_images[map]);
+        drawCellImage(painter, box, m_images[map]);
         drawBox(painter, box, Qt::NoBrush, theme.border, 0);
         if (const auto first = wrong.place.element) {
             const QSizeF cell(box.width() / m_cells.width(), box.height() / m_cells.height());
