@@ -86,7 +86,7 @@ public:
         recording.end = 1;
         recording.sites = {{"training", "between two logged steps", SpanKind::Compute},
                            {"start-up", "log", SpanKind::Annotation},
-                           {"without logged steps", "log", SpanKind::Annotation}};
+                           {"a stretch with no logged step", "log", SpanKind::Annotation}};
         for (Rank rank = 0; rank < ranks; ++rank)
             recording.processes.push_back(
                 {.name = fmt::format("rank {}", rank), .rank = rank, .end = ProcessEnd::NoData});

@@ -39,7 +39,11 @@ public:
             const RankReport& rank = m_report.ranks[id];
             Breakdown figures = rank.whole;
             figures.peakMemory = rank.peakMemory;
-            addBreakdown(addRow(table, id), figures).cells.push_back(orUnknown(rank.bubble));
+            // A log or a dump may tell of a rank without timing any of its work.
+            if (figures.span == 0)
+                addRow(table, id).cells.resize(table.columns.size());
+            else
+                addBreakdown(addRow(table, id), figures).cells.push_back(orUnknown(rank.bubble));
         }
         for (ProcessId id = 0; id < std::ssize(m_recording.processes); ++id)
             if (m_recording.processes[id].lanes.empty())

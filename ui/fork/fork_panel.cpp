@@ -165,11 +165,7 @@ private:
             return;
         m_table->header()->setSortIndicator(-1, Qt::DescendingOrder);
         m_model->setComparison(tableOfTab(tab));
-        m_table->setColumnHidden(m_model->barColumn(), tab == Values);
-        for (int column = 0; column < m_model->barColumn(); ++column) {
-            m_table->setColumnHidden(column, false);
-            m_table->resizeColumnToContents(column);
-        }
+        m_table->fitColumns(tab != Values);
     }
 
     void pick(const QModelIndex& index) {

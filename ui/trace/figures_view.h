@@ -12,10 +12,14 @@ class FiguresView : public QTreeView {
 public:
     FiguresView(FiguresModel& model, const Document& document);
 
+    /// After the model has a new table. A column in which nothing is known is hidden.
+    void fitColumns(bool withBars = true);
+
     /// What the header says where there is no legend.
     QString hint;
 
 protected:
+    void resizeEvent(QResizeEvent* event) override;
     void paintEvent(QPaintEvent* event) override;
 
 private:

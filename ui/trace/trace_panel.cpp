@@ -182,7 +182,6 @@ private:
     }
 
     void fill() {
-        constexpr int kWidestColumn = 380;
         const TraceTable nothing{.whenEmpty = m_recording ? "Adding up…"
                                                           : "Open a trace, or run a job, to see where its time goes."};
         m_view->header()->setSortIndicator(-1, Qt::DescendingOrder);
@@ -194,18 +193,9 @@ private:
         const bool hasRows = m_model->rowCount() > 0;
         m_view->hint =
             kind() == TraceTableKind::Clocks ? "Double-click an offset to set it in µs. Clear it to fit it again." : "";
-        m_view->header()->setVisible(hasRows);
         m_copy->setEnabled(hasRows);
         m_export->setEnabled(hasRows);
-        for (int column = 0; column < m_model->barColumn(); ++column) {
-            const auto isUnknown = [column](const TraceRow& row) { return row.cells[column].index() == 0; };
-            m_view->setColumnHidden(column, std::ranges::all_of(m_model->table().rows, isUnknown));
-            m_view->resizeColumnToContents(column);
-            const int least = m_model->flags(m_model->index(0, column)).testFlag(Qt::ItemIsEditable) ? 150 : 0;
-            m_view->setColumnWidth(column, std::clamp(m_view->columnWidth(column) + 4, least, kWidestColumn));
-        }
-        m_view->setColumnHidden(m_model->barColumn(), false);
-        m_view->setColumnWidth(m_model->barColumn(), 120);
+        m_view->fitColumns();
     }
 
     void pick(const QModelIndex& index) {
