@@ -55,7 +55,8 @@ void MeshPanel::layOut() {
     m_layout = nullptr;
     if (m_summary && &m_summary->recording() == document().recording())
         m_layout = std::make_shared<const MeshLayout>(
-            layOutMesh(*m_summary, document().workspace()->meshes, MeshScene::roomIn(size()), folds()));
+            layOutMesh(*m_summary, document().workspace()->meshes,
+                       MeshScene::roomIn(size(), m_summary->recording().processes.size()), folds()));
     update();
 }
 

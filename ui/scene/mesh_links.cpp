@@ -14,6 +14,7 @@ namespace {
 
 /// Beyond these counts, links hide more than they tell.
 constexpr std::size_t kMostArrows = 48;
+constexpr std::size_t kMostBoldArrows = 8;
 constexpr std::size_t kMostProcessesLinked = 256;
 constexpr std::size_t kLargestRingShown = 8;
 
@@ -121,9 +122,19 @@ public:
                 }
             }
         }
-        for (const auto& [from, to] : all.size() <= kMostArrows ? all : toCulprits)
-            if (from != to)
+        // Many arrows would strike out the cells' text, so only those of the selected rank are then drawn in full.
+        const std::set<std::pair<int, int>>& shown = all.size() <= kMostArrows ? all : toCulprits;
+        const int selected = m_state.selection.process ? m_layout.cellOf[*m_state.selection.process] : -1;
+        QColor faint = m_theme.text;
+        faint.setAlpha(105);
+        for (const auto& [from, to] : shown) {
+            if (from == to)
+                continue;
+            if (shown.size() <= kMostBoldArrows || from == selected || to == selected)
                 arrow(pathBetween(from, to), m_theme.text, 1.5);
+            else
+                drawArrow(m_painter, pathBetween(from, to), faint, 1);
+        }
     }
 
 private:

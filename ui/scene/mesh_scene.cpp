@@ -19,16 +19,18 @@ constexpr int kPictureWidth = 960;
 /// Below this, a cell is a plain dot of colour.
 constexpr int kLowestShapedCell = 10;
 
-int legendRows(QSize size) {
-    return size.height() < 130 ? 0 : size.width() >= 520 || size.height() < 200 ? 1 : 2;
+/// In a low picture, a few ranks keep the room to name their own states. Many have only the legend to do so.
+int legendRows(QSize size, std::size_t processes) {
+    const int lowestForTwo = processes > 8 ? 150 : 200;
+    return size.height() < 130 ? 0 : size.width() >= 520 || size.height() < lowestForTwo ? 1 : 2;
 }
 
 int captionHeight(QSize size) {
     return size.height() < 170 ? 0 : size.width() >= 520 || size.height() < 230 ? 18 : 30;
 }
 
-int footerHeight(QSize size) {
-    return legendRows(size) * static_cast<int>(kLegendRowHeight) + captionHeight(size) + 4;
+int footerHeight(QSize size, std::size_t processes) {
+    return legendRows(size, processes) * static_cast<int>(kLegendRowHeight) + captionHeight(size) + 4;
 }
 
 class CellPainter {
@@ -204,8 +206,8 @@ std::string placeOnMeshes(const Workspace& workspace, Rank rank) {
 
 } // namespace
 
-QSize MeshScene::roomIn(QSize size) {
-    return (size - QSize(2 * kMargin, kMargin + footerHeight(size) + 4)).expandedTo({16, 16});
+QSize MeshScene::roomIn(QSize size, std::size_t processes) {
+    return (size - QSize(2 * kMargin, kMargin + footerHeight(size, processes) + 4)).expandedTo({16, 16});
 }
 
 MeshScene::MeshScene(ViewState state, SummaryPtr summary, std::shared_ptr<const MeshLayout> layout, MeshMode mode,
@@ -218,10 +220,11 @@ std::unique_ptr<MeshScene> MeshScene::whole(ViewState state, SummaryPtr summary,
     constexpr int kNarrowest = 560;
     const int widest = std::max(width > 0 ? width : kPictureWidth, 240) - 2 * (kPictureMargin - kMargin);
     const QSize largest(widest, widest * 3 / 4);
-    auto layout =
-        std::make_shared<const MeshLayout>(layOutMesh(*summary, state.workspace->meshes, roomIn(largest), fold));
+    const std::size_t processes = summary->recording().processes.size();
+    auto layout = std::make_shared<const MeshLayout>(
+        layOutMesh(*summary, state.workspace->meshes, roomIn(largest, processes), fold));
     QSize size(width > 0 ? widest : std::max(layout->size.width() + 2 * kMargin, kNarrowest), largest.height());
-    size.setHeight(std::max(layout->size.height() + 2 * kMargin + footerHeight(size) + 4, 170));
+    size.setHeight(std::max(layout->size.height() + 2 * kMargin + footerHeight(size, processes) + 4, 170));
     return MeshScene(std::move(state), std::move(summary), std::move(layout), mode, size).titled();
 }
 
@@ -236,7 +239,7 @@ QSizeF MeshScene::size() const {
 }
 
 QPoint MeshScene::layoutOrigin() const {
-    const QSize spare = (roomIn(m_bounds.size()) - m_layout->size).expandedTo({0, 0});
+    const QSize spare = (roomIn(m_bounds.size(), m_layout->cellOf.size()) - m_layout->size).expandedTo({0, 0});
     return m_bounds.topLeft() + QPoint(kMargin + spare.width() / 2, kMargin + spare.height() / 2);
 }
 
@@ -292,8 +295,8 @@ void MeshScene::paint(QPainter& painter, const QRectF&, const Theme& theme) cons
 
 void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const Theme& theme) const {
     const QSize size = m_bounds.size();
-    QRectF box(m_bounds.left() + kMargin, m_bounds.bottom() + 1 - footerHeight(size), size.width() - 2 * kMargin,
-               captionHeight(size));
+    QRectF box(m_bounds.left() + kMargin, m_bounds.bottom() + 1 - footerHeight(size, m_layout->cellOf.size()),
+               size.width() - 2 * kMargin, captionHeight(size));
     const QFont font = Theme::font(11);
     QString caption = looks.caption();
     if (m_layout->folded && !caption.endsWith('.'))
@@ -304,7 +307,7 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
     else if (!box.isEmpty())
         drawLabel(painter, box.adjusted(0, box.height() - 18, 0, 0), caption, font, theme.text);
 
-    box = {box.left(), box.bottom(), box.width(), legendRows(size) * kLegendRowHeight};
+    box = {box.left(), box.bottom(), box.width(), legendRows(size, m_layout->cellOf.size()) * kLegendRowHeight};
     if (const auto scale = looks.scale(); scale && !box.isEmpty())
         return drawColorScale(painter, {box.topLeft(), QSizeF(std::min(box.width(), 320.0), kLegendRowHeight)},
                               scale->first, scale->second, theme);
@@ -326,7 +329,8 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
 }
 
 std::optional<Hit> MeshScene::footerAt(QPointF point) const {
-    const QRectF footer = m_bounds.adjusted(0, m_bounds.height() - footerHeight(m_bounds.size()), 0, 0);
+    const QRectF footer =
+        m_bounds.adjusted(0, m_bounds.height() - footerHeight(m_bounds.size(), m_layout->cellOf.size()), 0, 0);
     if (!footer.contains(point))
         return std::nullopt;
     const MeshLooks looks(m_state, *m_summary, *m_states, m_mode, Theme::light());

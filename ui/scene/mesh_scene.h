@@ -10,7 +10,7 @@ namespace shardscope {
 class MeshScene : public Scene {
 public:
     /// The room that a picture of this size has for its layout.
-    static QSize roomIn(QSize size);
+    static QSize roomIn(QSize size, std::size_t processes = 0);
 
     MeshScene(ViewState state, SummaryPtr summary, std::shared_ptr<const MeshLayout> layout, MeshMode mode, QSize size,
               std::shared_ptr<StateCache> states = nullptr);

@@ -9,9 +9,8 @@ namespace {
 constexpr int kStepRowHeight = 16;
 constexpr int kRightMargin = 14;
 
-int rulerHeight(const RecordingSummary& summary) {
-    return kTickRowHeight + (summary.steps().empty() ? 2 : kStepRowHeight);
-}
+/// The row of steps is kept where there are none, for the findings' flags stand in it.
+constexpr int kRulerHeight = kTickRowHeight + kStepRowHeight;
 
 int memoryHeight(const RecordingSummary& summary, int height) {
     if (height < 150 || summary.fullestProcess() < 0)
@@ -50,7 +49,7 @@ const Item* itemAt(const std::vector<Item>& items, const TimelineFrame& frame, d
 } // namespace
 
 int TimelineFrame::chromeHeight(const RecordingSummary& summary, int height) {
-    return rulerHeight(summary) + memoryHeight(summary, height) + legendRowHeight(height);
+    return kRulerHeight + memoryHeight(summary, height) + legendRowHeight(height);
 }
 
 void TimelineFrame::place(const QRect& where) {
@@ -59,7 +58,7 @@ void TimelineFrame::place(const QRect& where) {
     const int left = where.left() + std::min(names, where.width() / 3);
     const int width = std::max(where.right() + 1 - kRightMargin - left, 1);
     bounds = where;
-    ruler = {left, where.top(), width, rulerHeight(*summary)};
+    ruler = {left, where.top(), width, kRulerHeight};
     const int legendHeight = legendRowHeight(where.height());
     legend = {left, where.bottom() + 1 - legendHeight, width, legendHeight};
     // Where every process has its own memory in sight, there is no call for one more chart.
