@@ -89,6 +89,10 @@ Moment openingMoment(const Workspace& workspace) {
     };
     if (std::ranges::any_of(recording->processes, stoppedShort))
         return recording->end;
+    // A trace is opened for its slow rank, so it starts where that rank holds the others up.
+    if (workspace.trace && !workspace.findings.empty())
+        if (const Finding& worst = workspace.findings.front(); worst.code == "straggler" && worst.place.moment)
+            return *worst.place.moment;
     if (workspace.heter && workspace.heter->flows)
         return workspace.heter->busyMoment();
     if (const std::optional<Moment> push = workspace.ps ? latePushOfRows(*workspace.ps) : std::nullopt)

@@ -257,6 +257,7 @@ private slots:
         window.click("Export");
         VERIFY_CONTAINS(must(readFile(file)), "matmul");
         QVERIFY(window.findChild<ExportDialog*>() == nullptr);
+        QCOMPARE(window.banner(), "Wrote " + file.string() + ".");
     }
 
     void everyButtonHasAName() {

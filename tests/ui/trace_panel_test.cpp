@@ -1,5 +1,6 @@
 #include "tests/support/traces.h"
 #include "tests/support/window.h"
+#include "ui/welcome/library.h"
 #include "ui/widgets/elided_label.h"
 #include "workspace/standpoint.h"
 
@@ -7,6 +8,7 @@
 #include <QClipboard>
 #include <QFileDialog>
 #include <QGuiApplication>
+#include <QHeaderView>
 #include <QLineEdit>
 #include <QMenu>
 #include <QTabBar>
@@ -53,6 +55,39 @@ private slots:
         QCOMPARE(view.model()->index(1, 2).data().toString(), "chosen");
         window.document().undoStack()->undo();
         QCOMPARE(window.document().workspace()->trace->facts.clocks[1].offset, 0);
+    }
+
+    void opensOnTheSlowRankWhileItHoldsTheOthersUp() {
+        Window window(samplesFolder() / "which-rank-is-slow");
+        QCOMPARE(window.document().selection().process, 2);
+        QCOMPARE(describeActivity(*window.document().recording(), 2, window.document().cursor()),
+                 "Rank 2 runs augment.");
+    }
+
+    void everyTabFitsWhicheverCameBefore() {
+        Window window(samplesFolder() / "which-rank-is-slow");
+        Panel& panel = window.panel("trace");
+        auto& tabs = window.find<QTabBar>({}, &panel);
+        auto& view = window.find<QTreeView>({}, &panel);
+        for (int step = 1; step <= 2 * tabs.count(); ++step) {
+            tabs.setCurrentIndex(step < tabs.count() ? step : step * 3 % tabs.count());
+            window.waitUntilIdle();
+            if (view.model()->rowCount() == 0)
+                continue;
+            QVERIFY2(view.header()->length() <= view.viewport()->width(),
+                     qPrintable(tabs.tabText(tabs.currentIndex())));
+            QVERIFY(view.columnWidth(0) >=
+                    view.fontMetrics().horizontalAdvance(view.model()->index(0, 0).data().toString()));
+        }
+    }
+
+    void commandSearchReachesATab() {
+        Window window(samplesFolder() / "which-rank-is-slow");
+        window.press(Qt::Key_K, Qt::ControlModifier);
+        QTest::keyClicks(&window.find<QLineEdit>("Command"), "stragg");
+        window.press(Qt::Key_Return);
+        const auto& tabs = window.find<QTabBar>({}, &window.panel("trace"));
+        QCOMPARE(tabs.tabText(tabs.currentIndex()), "Stragglers");
     }
 
     void theInspectorShowsASpansArguments() {

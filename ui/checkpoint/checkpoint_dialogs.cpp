@@ -134,7 +134,12 @@ void askForFusion(QWidget* parent, checkpoint::FusionRequest request,
         accepted({fuses, checkpoint::namesIn(from->text().toStdString()), checkpoint::namesIn(to->text().toStdString()),
                   heads(), kvHeads(), ranks()});
     });
-    dialog->finish(fuses ? "Fuse" : "Split", "No file changes until you write the checkpoint.");
+    QPushButton* go = dialog->finish(fuses ? "Fuse" : "Split", "No file changes until you write the checkpoint.");
+    const auto enable = [=] { go->setEnabled(!from->text().trimmed().isEmpty() && !to->text().trimmed().isEmpty()); };
+    for (QLineEdit* field : {from, to})
+        QObject::connect(field, &QLineEdit::textChanged, go, enable);
+    enable();
+    (from->text().isEmpty() ? from : to)->setFocus();
 }
 
 } // namespace shardscope

@@ -146,13 +146,14 @@ QWidget* detailsOf(const Finding& finding, const Theme& theme) {
         evidence += paragraph(TextBlock::styled(
             "At " + Location{std::filesystem::path(source.file).filename().string(), source.line}.text(),
             theme.dimText));
+    // Before the table, which would push it out of a small panel.
+    if (!finding.fix.empty())
+        evidence += paragraph(TextBlock::styled("Fix ", theme.memory, "font-weight:600") +
+                              TextBlock::styled(finding.fix, theme.text));
     const bool wraps = finding.table && finding.table->header.size() <= 4 && finding.table->rows.size() <= 12;
     addText(wraps ? evidence + htmlOf(*finding.table, finding, theme) : evidence);
     if (finding.table && !wraps)
         column->addWidget(tableOf(*finding.table, finding, theme));
-    if (!finding.fix.empty())
-        addText(TextBlock::styled("Fix ", theme.memory, "font-weight:600") +
-                TextBlock::styled(finding.fix, theme.text));
     return details;
 }
 
@@ -288,7 +289,7 @@ private:
             m_column->addWidget(headline);
             m_items.push_back({headline});
         }
-        if (firstError(workspace.findings) != nullptr || m_items.size() == 1)
+        if (m_items.size() == 1 || (!m_items.empty() && workspace.findings.front().severity != Severity::Info))
             openOnly(0);
         if (workspace.findings.size() <= m_listed)
             return;

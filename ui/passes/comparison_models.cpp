@@ -152,7 +152,7 @@ QVariant VariableChangeModel::headerData(int section, Qt::Orientation orientatio
     if (orientation != Qt::Horizontal || role != Qt::DisplayRole || !m_stages)
         return {};
     return QStringList{"Tensor", stageHeading(m_stages->beforeName), stageHeading(m_stages->afterName),
-                       "Where its placement came from"}
+                       "Why it is placed so"}
         .value(section);
 }
 

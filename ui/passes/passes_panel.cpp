@@ -262,6 +262,10 @@ private:
         m_tensors->show(m_compared);
         for (const int column : {OpPairModel::Before, OpPairModel::After, OpPairModel::Why, OpPairModel::Source})
             m_opTable->setColumnHidden(column, (alone && column == OpPairModel::Before) || m_ops->isBlank(column));
+        constexpr int kReasonColumn = 3;
+        m_tensorTable->setColumnHidden(kReasonColumn, std::ranges::all_of(comparison.variables, [](const auto& change) {
+                                           return change.reason.empty();
+                                       }));
         m_tabs->setTabText(TensorsPage,
                            comparison.variables.empty()
                                ? "Tensors"

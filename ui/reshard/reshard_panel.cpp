@@ -269,7 +269,9 @@ void ReshardPanel::showJob(bool cursorMoved) {
     m_table->mark(subject ? subject->move : std::nullopt);
     m_tensors->setCurrentIndex(subject ? m_tensors->findText(qt(subject->request.variable)) : -1);
     m_view->setEmptyText(
-        "This job moves no tensor between layouts. Choose a tensor above to annotate it, or open the workbench.");
+        m_jobBar->isEnabled()
+            ? "This job moves no tensor between layouts. Choose a tensor above to annotate it, or open the workbench."
+            : "This job has no planned moves between layouts. Open the workbench to try one of your own.");
     tell(std::move(subject));
     if (m_story && !m_storyWork.busy()) {
         if (m_scene->focus() != selectedRank(document().state()))

@@ -117,7 +117,7 @@ std::vector<LegendItem> CheckpointScene::legend(const Theme& theme) const {
     }
     items.push_back({"a rank's boundary", Qt::NoBrush, theme.text});
     if (!m_source.badCuts().empty() || !m_target.badCuts().empty())
-        items.push_back({"× it parts columns that belong together", Qt::NoBrush, theme.failure});
+        items.push_back({"a cut through columns that belong together", Qt::NoBrush, theme.failure});
     if (std::ranges::any_of(m_subject->valuesBefore.values,
                             [](const auto& value) { return value && !std::isfinite(*value); }))
         items.push_back({"NaN or infinite", theme.failure});

@@ -345,7 +345,7 @@ std::vector<LegendItem> GraphScene::legend(const Theme& theme) const {
     for (const auto& [node, severity] : m_flagged)
         worst = std::min(worst, severity);
     if (!m_flagged.empty())
-        items.push_back({signOf(worst) + " finding", colorOf(worst, theme)});
+        items.push_back({"has a finding", colorOf(worst, theme)});
     return items;
 }
 

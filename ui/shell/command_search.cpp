@@ -7,6 +7,7 @@
 #include <QKeyEvent>
 #include <QLineEdit>
 #include <QMenu>
+#include <QTabBar>
 #include <QToolButton>
 #include <QTreeWidget>
 #include <QWidgetAction>
@@ -34,7 +35,7 @@ int rankOf(const QString& query, const QString& name, const QString& path) {
 CommandSearch::CommandSearch(QWidget* parent) : QFrame(parent), m_query(new QLineEdit), m_list(new QTreeWidget) {
     setObjectName("floating");
     setAccessibleName("Command search");
-    setFixedWidth(560);
+    setFixedWidth(720);
     auto* shadow = new QGraphicsDropShadowEffect(this);
     shadow->setBlurRadius(36);
     shadow->setOffset(0, 8);
@@ -53,7 +54,7 @@ CommandSearch::CommandSearch(QWidget* parent) : QFrame(parent), m_query(new QLin
     m_list->setFocusPolicy(Qt::NoFocus);
     m_list->header()->setStretchLastSection(false);
     m_list->header()->setSectionResizeMode(0, QHeaderView::Stretch);
-    m_list->setColumnWidth(1, 150);
+    m_list->setColumnWidth(1, 230);
     m_list->setColumnWidth(2, 110);
     auto* rule = new QFrame;
     rule->setObjectName("rule");
@@ -85,6 +86,22 @@ void CommandSearch::collect(const QWidget& owner, const QString& path, const QSt
     }
 }
 
+void CommandSearch::collectTabs(QWidget& owner, const QString& path, const QString& panel, std::vector<Command>& into) {
+    for (QTabBar* bar : owner.findChildren<QTabBar*>()) {
+        qDeleteAll(bar->findChildren<QAction*>(Qt::FindDirectChildrenOnly));
+        for (int tab = 0; bar->isVisibleTo(&owner) && tab < bar->count(); ++tab) {
+            const auto isSame = [&](const Command& other) {
+                return other.panel == panel && other.action->text() == bar->tabText(tab);
+            };
+            if (!bar->isTabEnabled(tab) || !bar->isTabVisible(tab) || std::ranges::any_of(into, isSame))
+                continue;
+            auto* action = new QAction(bar->tabText(tab), bar);
+            connect(action, &QAction::triggered, bar, [bar, tab] { bar->setCurrentIndex(tab); });
+            into.push_back({path + " › Tabs", action, panel});
+        }
+    }
+}
+
 void CommandSearch::open(std::vector<Command> commands) {
     m_commands = std::move(commands);
     if (isHidden())
@@ -100,10 +117,15 @@ void CommandSearch::open(std::vector<Command> commands) {
 void CommandSearch::filter() {
     m_list->clear();
     const QString query = m_query->text().trimmed();
+    // Before anything is typed the list is a table of keys, so commands that have one come first.
+    const auto rankOfCommand = [&](const Command& command) {
+        return query.isEmpty() ? int{command.action->shortcut().isEmpty()}
+                               : rankOf(query, command.action->iconText(), command.path);
+    };
     for (int rank = 0; rank <= 2; ++rank)
         for (std::size_t i = 0; i < m_commands.size(); ++i) {
             const Command& command = m_commands[i];
-            if (!command.action || rankOf(query, command.action->iconText(), command.path) != rank)
+            if (!command.action || rankOfCommand(command) != rank)
                 continue;
             auto* item = new QTreeWidgetItem(m_list, {command.action->iconText(), command.path,
                                                       command.action->shortcut().toString(QKeySequence::NativeText)});

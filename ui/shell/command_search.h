@@ -25,6 +25,8 @@ public:
 
     /// The enabled actions of `owner` and of its menus.
     static void collect(const QWidget& owner, const QString& path, const QString& panel, std::vector<Command>& into);
+    /// A command for each tab inside a panel, unless the panel has its own by that name.
+    static void collectTabs(QWidget& owner, const QString& path, const QString& panel, std::vector<Command>& into);
     void open(std::vector<Command> commands);
 
 signals:

@@ -194,17 +194,20 @@ void ExportDialog::accept() {
     m_task.start(write, [this, file](const Result<std::vector<Finding>>& written) { finish(written, file); });
 }
 
-void ExportDialog::finish(const Result<std::vector<Finding>>& written, const QString& file) {
+void ExportDialog::finish(const Result<std::vector<Finding>>& findings, const QString& file) {
     m_tick.stop();
     m_write->setEnabled(true);
-    if (!written) {
+    if (!findings) {
         m_note->setText(
-            qt(written.error().where.file.empty() ? asSentence(written.error().message) : written.error().text()));
+            qt(findings.error().where.file.empty() ? asSentence(findings.error().message) : findings.error().text()));
         return;
     }
     QSettings().setValue("exportFolder", QFileInfo(file).absolutePath());
-    for (const Finding& finding : *written)
-        Q_EMIT warned(qt(finding.message + ' ' + finding.fix));
+    QString text =
+        frames().empty() ? "Wrote " + file + '.' : "Wrote the frames to " + QFileInfo(file).absolutePath() + '.';
+    for (const Finding& finding : *findings)
+        text += qt(' ' + finding.message + ' ' + finding.fix);
+    Q_EMIT written(text, findings->empty() ? Severity::Info : Severity::Warning);
     QDialog::accept();
 }
 

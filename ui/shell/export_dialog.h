@@ -25,8 +25,8 @@ public:
     bool busy() const { return m_task.busy(); }
 
 signals:
-    /// The picture was written, but not quite as asked.
-    void warned(const QString& text);
+    /// Says where the picture went. It is a warning if it is not quite as asked.
+    void written(const QString& text, shardscope::Severity severity);
 
 private:
     std::optional<Panel::Picture> picture() const;
@@ -37,7 +37,7 @@ private:
     std::string steppedView() const;
     /// Empty for one picture.
     std::vector<Moment> frames() const;
-    void finish(const Result<std::vector<Finding>>& written, const QString& file);
+    void finish(const Result<std::vector<Finding>>& findings, const QString& file);
 
     const Document& m_document;
     const PanelArea& m_area;

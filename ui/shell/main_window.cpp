@@ -174,7 +174,13 @@ QWidget* MainWindow::makeTopBar() {
     row->setSpacing(2);
     row->addWidget(buttonFor(m_home));
     row->addWidget(m_menus, 0, Qt::AlignVCenter);
-    row->addSpacing(8);
+    // Menus and tabs are both plain words, so a line tells them apart.
+    auto* rule = new QFrame;
+    rule->setObjectName("rule");
+    rule->setFixedSize(1, 18);
+    row->addSpacing(3);
+    row->addWidget(rule);
+    row->addSpacing(3);
     row->addWidget(m_tabs, 0, Qt::AlignBottom);
     row->addSpacing(12);
     row->addWidget(m_title, 1);
@@ -264,6 +270,9 @@ void MainWindow::showOpened() {
     // After a hang or a failure, every view starts on the rank that it happened to.
     if (const ProcessId troubled = processAtCursor(m_document.state(), false); troubled > 0 && saved == nullptr)
         m_document.select({.process = troubled});
+    if (workspace->trace && saved == nullptr && !workspace->findings.empty())
+        if (const Finding& worst = workspace->findings.front(); worst.code == "straggler")
+            m_document.select({.process = locate(*workspace, worst.place).selection.process});
     const bool finished = workspace->run && workspace->run->outcome == Outcome::Finished;
     if (const std::optional<Located> wrong = wrongValueOf(*workspace); wrong && finished && saved == nullptr)
         m_document.jumpTo(*wrong);

@@ -74,8 +74,7 @@ void MainWindow::fillFileMenu(QMenu& menu) {
     QAction* exportAction = addCommand(menu, "Export…", "export", Qt::ControlModifier | Qt::Key_E, [this] {
         auto* dialog = new ExportDialog(m_document, *m_area, this);
         dialog->setAttribute(Qt::WA_DeleteOnClose);
-        connect(dialog, &ExportDialog::warned, this,
-                [this](const QString& text) { m_banner->say(text, Severity::Warning); });
+        connect(dialog, &ExportDialog::written, m_banner, &Banner::say);
         dialog->open();
     });
     QAction* exportTrace = addCommand(menu, "Export Chrome JSON…", {}, {}, [this] {
@@ -216,8 +215,10 @@ void MainWindow::searchCommands() {
     CommandSearch::collect(*m_menus, {}, {}, commands);
     const auto choices = offered();
     for (const PanelArea::Entry& entry : m_area->entries())
-        if (entry.panel->isVisible() || std::ranges::count(choices, entry.id, &Perspective::main) > 0)
+        if (entry.panel->isVisible() || std::ranges::count(choices, entry.id, &Perspective::main) > 0) {
             CommandSearch::collect(*entry.panel, entry.title, entry.id, commands);
+            CommandSearch::collectTabs(*entry.panel, entry.title, entry.id, commands);
+        }
     m_search->open(std::move(commands));
 }
 

@@ -3,8 +3,10 @@
 #include "ui/widgets/controls.h"
 
 #include <QApplication>
+#include <QFileDialog>
+#include <QHeaderView>
 #include <QProxyStyle>
-#include <QWidget>
+#include <QTreeView>
 
 namespace shardscope {
 namespace {
@@ -26,6 +28,21 @@ public:
         default:
             return QProxyStyle::styleHint(hint, option, widget, extra);
         }
+    }
+
+    using QProxyStyle::polish;
+    /// Qt's own file dialog, which serves where the desktop has none, starts too narrow for its columns.
+    void polish(QWidget* widget) override {
+        QProxyStyle::polish(widget);
+        auto* dialog = qobject_cast<QFileDialog*>(widget);
+        auto* files = dialog != nullptr ? dialog->findChild<QTreeView*>() : nullptr;
+        if (files == nullptr)
+            return;
+        dialog->setMinimumSize(800, 480);
+        files->header()->setStretchLastSection(false);
+        files->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
+        files->header()->setSectionResizeMode(0, QHeaderView::Stretch);
+        files->header()->setResizeContentsPrecision(0);
     }
 
     QIcon standardIcon(StandardPixmap icon, const QStyleOption* option, const QWidget* widget) const override {
@@ -77,6 +94,7 @@ QMenu::item { padding: 5px 20px 5px 8px; border-radius: 4px; }
 QMenu::item:selected { background: $selected; color: $text; }
 QMenu::item:disabled { color: $faint; }
 QMenu::icon, QMenu::indicator { left: 5px; width: 16px; height: 16px; }
+QMenu::indicator:non-exclusive { width: 13px; height: 13px; border: 1px solid $border; border-radius: 3px; }
 QMenu::indicator:checked { image: url(:/icons/check.svg); }
 QMenu::right-arrow { image: url(:/icons/chevron-right.svg); width: 14px; height: 14px; right: 4px; }
 QMenu::separator { height: 1px; background: $line; margin: 5px 4px; }
@@ -110,6 +128,7 @@ QPushButton#search:hover, QPushButton#search:focus { border-color: $accent; }
 QLineEdit, QAbstractSpinBox, QComboBox { background: $canvas; border: 1px solid $border; border-radius: 5px;
                                          padding: 2px 6px; min-height: 17px; }
 QLineEdit:focus, QAbstractSpinBox:focus, QComboBox:focus { border-color: $accent; }
+QLineEdit:disabled, QAbstractSpinBox:disabled, QComboBox:disabled { background: $window; border-color: $line; }
 QComboBox::drop-down { border: none; width: 18px; }
 QComboBox::down-arrow, QAbstractSpinBox::down-arrow { image: url(:/icons/chevron-down.svg); width: 12px; height: 12px; }
 QAbstractSpinBox::up-arrow { image: url(:/icons/chevron-up.svg); width: 12px; height: 12px; }
