@@ -86,12 +86,14 @@ void addTables(const ps::PsRun& run, Json& json) {
     using Kind = ps::TableAction::Kind;
     json["tables"] = Json::object();
     for (const ps::TableRows& table : run.tables) {
-        Json rows = Json::object();
+        // Keys are distinct, so each is appended without the search that `[]` makes.
+        Json::object_t rows;
+        rows.reserve(std::min<std::size_t>(table.count(), kMostRowsListed));
         const std::vector<ps::RowField> fields = table.byServer.front()->layout().fields();
         for (std::size_t server = 0; server < table.byServer.size() && rows.size() < kMostRowsListed; ++server)
             for (const ps::Key key : table.byServer[server]->keys())
                 if (rows.size() < kMostRowsListed)
-                    rows[std::to_string(key)] = rowJson(fields, server, table.byServer[server]->find(key));
+                    rows.emplace_back(std::to_string(key), rowJson(fields, server, table.byServer[server]->find(key)));
         json["tables"][table.name] = {{"row_count", table.count()}, {"rows", std::move(rows)}};
     }
     json["actions"] = Json::array();
@@ -237,7 +239,7 @@ public:
             return Report{.text = "The program cannot be split.\n", .findings = workspace->findings};
         if (!workspace->run)
             return fail(Location{m_inputs.front()}, "this is not a job that can be simulated");
-        Report report{runJson(*workspace), runText(*workspace), workspace->findings};
+        Report report{wantsJson ? runJson(*workspace) : Json::object(), runText(*workspace), workspace->findings};
         if (workspace->heter)
             addFlows(*workspace->heter, report);
         SS_TRY(reportSavedCheckpoints(*workspace, m_out, report, progress));

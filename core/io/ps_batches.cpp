@@ -4,6 +4,7 @@
 #include "base/units.h"
 
 #include <algorithm>
+#include <future>
 
 namespace shardscope {
 namespace {
@@ -118,6 +119,24 @@ Result<void> bindSlot(const YamlField& field, bool mapped, std::size_t position,
     return {};
 }
 
+/// Reads the next batch on another thread while the last is trained on.
+class ReadingAhead : public ps::SampleStream {
+public:
+    ReadingAhead(std::vector<fs::path> files, const DataSpec& spec) : m_reader(std::move(files), spec) {}
+
+    Result<std::optional<NamedTensors>> next() override {
+        Result<std::optional<NamedTensors>> batch = m_coming.valid() ? m_coming.get() : m_reader.next();
+        if (batch && *batch)
+            m_coming = std::async(std::launch::async | std::launch::deferred, [this] { return m_reader.next(); });
+        return batch;
+    }
+
+private:
+    BatchReader m_reader;
+    /// It is last, so that it is waited for before the reader goes.
+    std::future<Result<std::optional<NamedTensors>>> m_coming;
+};
+
 class FileSamples : public ps::SampleSource {
 public:
     explicit FileSamples(DataSpec spec) : m_spec(std::move(spec)) {}
@@ -126,6 +145,9 @@ public:
         std::vector<fs::path> files = filesOfTrainer(m_spec, trainer, trainers);
         if (files.empty())
             return fail(m_spec.where, "trainer {} gets no sample; each needs a file of its own", trainer);
+        // A thread costs more than it saves on a small batch.
+        if (constexpr std::size_t kFewestCells = 4096; m_spec.batchSize * m_spec.columns.size() >= kFewestCells)
+            return std::make_unique<ReadingAhead>(std::move(files), m_spec);
         return std::make_unique<BatchReader>(std::move(files), m_spec);
     }
 

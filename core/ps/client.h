@@ -108,12 +108,18 @@ private:
         /// Sparse: each key's place in `rows`. Dense: `rows.values` is the sum.
         absl::flat_hash_map<Key, std::uint32_t> places;
         Rows rows;
+
+        /// The place of each id, for which a row of zeros is added if it has none.
+        std::vector<std::uint32_t> placesOf(std::span<const std::int64_t> ids, std::int64_t padding);
     };
+
     struct Queue {
         std::deque<Merged> merged;
         /// As Paddle counts: the items in the queue, and those merged since the last send.
         int items = 0;
         int counted = 0;
+        /// Sparse: the keys of the last push, which the next will be much like.
+        std::size_t lastKeys = 0;
         /// Dense: what each server last gave.
         std::vector<std::shared_ptr<const Rows>> slices;
         /// GEO: the values that the servers are known to have, and the id sets that the next round has not taken.

@@ -10,6 +10,9 @@
 namespace shardscope::ps {
 namespace {
 
+/// The place of an id that is not sent.
+constexpr std::uint32_t kPadding = UINT32_MAX;
+
 /// One input of a pull or a push.
 struct IdInput {
     Tensor ids;
@@ -76,7 +79,6 @@ struct Pulling {
         std::uint32_t ask = 0;
         std::uint32_t row = 0;
     };
-    static constexpr std::uint32_t kPadding = UINT32_MAX;
 
     std::vector<IdInput> inputs;
     std::vector<VarId> outputs;
@@ -228,6 +230,27 @@ Result<std::vector<Client::Stage>> Client::pull(const Program& program, const Op
                        })};
 }
 
+std::vector<std::uint32_t> Client::Merged::placesOf(std::span<const std::int64_t> ids, std::int64_t padding) {
+    constexpr std::size_t kAhead = 8;
+    std::vector<std::uint32_t> found(ids.size(), kPadding);
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+        if (i + kAhead < ids.size())
+            places.prefetch(static_cast<Key>(ids[i + kAhead]));
+        if (ids[i] == padding)
+            continue;
+        const auto [entry, added] =
+            places.try_emplace(static_cast<Key>(ids[i]), static_cast<std::uint32_t>(rows.keys.size()));
+        found[i] = entry->second;
+        if (added)
+            rows.keys.push_back(entry->first);
+        else if (found[i] < rows.counts.size())
+            __builtin_prefetch(&rows.values[found[i] * rows.width]);
+    }
+    rows.counts.resize(rows.keys.size());
+    rows.values.resize(rows.keys.size() * rows.width);
+    return found;
+}
+
 Result<std::vector<Client::Stage>> Client::push(const Program& program, const Op& op, const Read& read, Batch batch) {
     const Plan& plan = m_service->plan();
     const std::vector<IdInput> inputs = SS_TRY(idInputsOf(plan, program, op, read));
@@ -268,33 +291,29 @@ Result<std::vector<Client::Stage>> Client::push(const Program& program, const Op
         const bool skips = carried || (layout.pullsCounters() && (plan.corrected || plan.config.gpu));
         const bool shifted = cvm && !layout.pullsCounters() && !plan.corrected;
         const std::size_t trained = layout.embedxWidth + 1, firstGradient = rows.width - trained;
-        const std::vector<std::int64_t> ids = input.ids.toIntegers();
+        const std::size_t skipped = skips || shifted ? 2 : 0;
+        const std::size_t columns = std::min(trained, std::max(layout.embeddingWidth(), skipped) - skipped);
+        const std::vector<std::uint32_t> places = merged.placesOf(input.ids.toIntegers(), input.padding);
+        const float* allGradients = gradient.elements<float>().data();
         const Lod& lod = input.ids.lod();
         std::size_t sample = 0;
-        for (std::size_t i = 0; i < ids.size(); ++i) {
+        for (std::size_t i = 0; i < places.size(); ++i) {
             while (lod.empty() ? sample < i
                                : sample + 2 < lod[0].size() && lod[0][sample + 1] <= static_cast<std::int64_t>(i))
                 ++sample;
-            if (ids[i] == input.padding)
+            if (places[i] == kPadding)
                 continue;
-            const auto [entry, added] =
-                merged.places.try_emplace(static_cast<Key>(ids[i]), static_cast<std::uint32_t>(rows.keys.size()));
-            if (added) {
-                rows.keys.push_back(entry->first);
-                rows.counts.push_back(0);
-                rows.values.resize(rows.values.size() + rows.width);
-            }
-            float* row = &rows.values[entry->second * rows.width];
-            const float* from = gradient.elements<float>().data() + i * width;
-            if (rows.counts[entry->second]++ == 0) {
+            float* row = &rows.values[places[i] * rows.width];
+            const float* from = allGradients + i * width;
+            if (rows.counts[places[i]]++ == 0) {
                 row[0] = input.slot;
                 row[3] = layout.accessor == Accessor::CtrDymf ? static_cast<float>(layout.embedxWidth) : 0;
             }
             const bool inGradient = (carried || shifted) && width >= 2;
             row[1] += inGradient ? from[0] : shows[sample];
             row[2] += inGradient ? from[1] : clicks[sample];
-            const std::size_t skipped = skips || shifted ? 2 : 0;
-            for (std::size_t column = 0; column < trained && skipped + column < layout.embeddingWidth(); ++column)
+#pragma omp simd
+            for (std::size_t column = 0; column < columns; ++column)
                 row[firstGradient + column] += from[skipped + column] * scale;
         }
     }

@@ -27,6 +27,11 @@ Client::Merged& Client::enqueue(int table, Batch batch) {
                                  queue.merged.back().batches > serverFlag(plan.config, "push_dense_merge_limit")))
         queue.merged.push_back({.oldest = batch});
     Merged& merged = queue.merged.back();
+    if (merged.batches == 0 && queue.lastKeys > 0) {
+        const std::size_t room = queue.lastKeys + queue.lastKeys / 8;
+        merged.places.reserve(room);
+        merged.rows.values.reserve(room * m_service->specs().layouts.at(table).pushedSize());
+    }
     ++merged.batches;
     merged.oldest.began = std::min(merged.oldest.began, batch.began);
     merged.step = std::max(merged.step, batch.step);
@@ -126,6 +131,7 @@ void Client::sendMerged(Task& task, int table) {
 
     const SparseLayout& layout = m_service->specs().layouts.at(table);
     const Rows& all = merged.rows;
+    queue.lastKeys = all.keys.size();
     std::vector<std::vector<std::pair<Key, std::uint32_t>>> byServer(m_service->servers());
     for (std::uint32_t place = 0; place < all.keys.size(); ++place)
         byServer[layout.serverOf(all.keys[place])].emplace_back(all.keys[place], place);

@@ -237,8 +237,10 @@ Result<void> ServerActor::serveRows(const Packet& request, Packet& reply) {
     SparseStore& store = m_sparse.at(request.table);
     if (isPush(request.command)) {
         const Rows& rows = *request.rows;
-        for (std::size_t i = 0; i < rows.keys.size(); ++i)
+        for (std::size_t i = 0; i < rows.keys.size(); ++i) {
+            store.lookAhead(rows.keys, i);
             store.push(rows, i, request.id);
+        }
         store.decayOthers(rows);
         if (request.command == Command::GeoDelta)
             for (std::vector<Key>& dirty : m_dirty.at(request.table))
@@ -255,8 +257,10 @@ Result<void> ServerActor::serveRows(const Packet& request, Packet& reply) {
     }
     const std::vector<Key>& keys = request.rows ? request.rows->keys : rows->keys;
     rows->values.resize(keys.size() * rows->width);
-    for (std::size_t i = 0; i < keys.size(); ++i)
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+        store.lookAhead(keys, i);
         store.pull(keys[i], rows->values.data() + i * rows->width);
+    }
     if (!request.rows) {
         exchangeOf(request).ids = exchangeOf(request).keys = std::ssize(keys);
         m_service->keepRows(request.id, rows);

@@ -41,6 +41,21 @@ std::span<const float> SparseStore::find(Key key) const {
     return found == m_places.end() ? std::span<const float>() : rowAt(found->second);
 }
 
+/// A key's entry in the map is fetched first, and its row some keys later, once the entry is there to say where.
+void SparseStore::lookAhead(std::span<const Key> keys, std::size_t place) const {
+    constexpr std::size_t kAhead = 8, kFloatsInLine = 16, kMostFloats = 64;
+    if (place + 2 * kAhead >= keys.size())
+        return;
+    m_places.prefetch(keys[place + 2 * kAhead]);
+    const auto found = m_places.find(keys[place + kAhead]);
+    if (found == m_places.end())
+        return;
+    const float* row = m_chunks[found->second / kChunkRows].data() + found->second % kChunkRows * m_stride;
+    for (std::size_t at = 0; at < std::min(m_stride, kMostFloats); at += kFloatsInLine)
+        __builtin_prefetch(row + at);
+    __builtin_prefetch(&m_states[found->second]);
+}
+
 SparseStore::Slot SparseStore::add(Key key) {
     auto slot = static_cast<Slot>(m_states.size());
     if (m_spare.empty()) {

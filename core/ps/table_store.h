@@ -28,6 +28,8 @@ public:
     /// Empty if there is no such row.
     std::span<const float> find(Key key) const;
 
+    /// For a loop that is at `keys[place]`: starts to fetch the rows that it will soon need into the cache.
+    void lookAhead(std::span<const Key> keys, std::size_t place) const;
     /// Writes `pulledSize` floats over zeros.
     void pull(Key key, float* out);
     /// Applies one row of a push. `message` keys the draw that admits a new key.

@@ -156,6 +156,20 @@ private slots:
                         "part-2:1: slot '7': it has 2 values, but the program takes 1");
     }
 
+    void largeBatchesComeInOrderAndThenTheirError() {
+        Program program;
+        program.add({.name = "ids", .dtype = DType::Int64, .shape = Shape{-1, 1}});
+        std::string text;
+        for (int id = 0; id < 3 * 4096; ++id)
+            text += fmt::format("1 {}\n", id);
+        m_scratch.write("long", text + "1 x\n");
+        const YamlField data = must(parseYaml("{files: long, slots: [ids], batch_size: 4096}", "s.yaml"));
+        const auto stream = must(must(readSampleSource(data, m_scratch.path(), program))->open(0, 1));
+        for (int batch = 0; batch < 3; ++batch)
+            QCOMPARE(must(stream->next()).value().at("ids").integerAt(0), batch * 4096);
+        VERIFY_CONTAINS(errorOf(stream->next()), "long:12289: slot 'ids'");
+    }
+
     void publicFilesHaveTheirStatedIds() {
         SKIP_WITHOUT_SHARED();
         const auto distinctIn = [](const char* file) {
