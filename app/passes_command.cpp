@@ -34,7 +34,8 @@ Json countsOf(const Comparison& comparison) {
 }
 
 void listStages(Report& report, const ParallelPlan& plan, Rank rank) {
-    report.text = fmt::format("Rank {} through the passes of Paddle {}:\n", rank, plan.release);
+    report.text =
+        fmt::format("Rank {} through the passes{}:\n", rank, plan.release.empty() ? "" : " of Paddle " + plan.release);
     for (std::size_t index = 0; index < plan.stages.size(); ++index) {
         const PassStage& stage = plan.stages[index];
         const Program& program = *graph::programOf(stage, rank);

@@ -3,6 +3,7 @@
 #include "analysis/job_moves.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "parallel/tuning.h"
 
 #include <algorithm>
 #include <set>
@@ -44,7 +45,7 @@ public:
         for (std::size_t index = 0; index < m_plan.moves.size(); ++index) {
             const TensorMove& move = m_plan.moves[index];
             const MoveTraffic& traffic = m_traffic[index];
-            if (traffic.bytes <= 0 || traffic.defective || servesOptimizer(move))
+            if (traffic.bytes <= 0 || traffic.defective || servesOptimizer(move) || isAskedFor(move))
                 continue;
             const auto [first, isNew] =
                 firsts.try_emplace({move.variable, move.producer, move.from.text(), move.to.text()}, index);
@@ -73,6 +74,13 @@ private:
     bool servesOptimizer(const TensorMove& move) const {
         return !describeSourceOp(m_plan, move.consumer).empty() &&
                m_plan.source->op(move.consumer).role == OpRole::Optimize;
+    }
+
+    /// So are the moves of a weight that ZeRO splits, and those into a layout that a built-in model chose.
+    bool isAskedFor(const TensorMove& move) const {
+        const VarId id = m_placed ? m_placed->find(move.variable) : kNoVar;
+        const std::string_view reason = id == kNoVar ? std::string_view() : m_placed->variable(id).layoutReason;
+        return reason.starts_with(kZeroReason) || (reason.starts_with(kModelReason) && movesResult(m_plan, move));
     }
 
     std::string readerOf(const TensorMove& move) const {

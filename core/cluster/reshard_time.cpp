@@ -1,6 +1,9 @@
 #include "cluster/reshard_time.h"
 
+#include "cluster/link_ledger.h"
+
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace shardscope {
@@ -60,11 +63,16 @@ ReshardTime clocksAtZero(const ReshardPlan& plan) {
     return time;
 }
 
-/// A call starts at the latest clock of its group, and sets them all to its end.
-void advance(ReshardTime& time, const Call& call, double micros) {
+double startOf(const ReshardTime& time, const Call& call) {
     double start = 0;
     for (const Rank rank : call.group)
         start = std::max(start, time.ranks.at(rank));
+    return start;
+}
+
+/// A call starts at the latest clock of its group, and sets them all to its end.
+void advance(ReshardTime& time, const Call& call, double micros) {
+    const double start = startOf(time, call);
     for (const Rank rank : call.group)
         time.ranks.at(rank) = start + micros;
 }
@@ -110,9 +118,17 @@ ReshardTime reshardTime(const ReshardPlan& plan, const ReshardSchedule& schedule
     if (!schedule.stuck.empty())
         return {};
     ReshardTime time = clocksAtZero(plan);
+    // A rank makes one call at a time, so only a NIC that several devices use can be wanted by two.
+    const bool sharesNics = costsOf(cluster).nicsPerHost > 0;
+    LinkLedger links;
+    std::size_t booked = 0;
     for (const Call& call : callsInOrder(plan, schedule)) {
-        const Nanos nanos = call.kind == CommKind::Send ? cluster.transferTime(call.group[0], call.group[1], call.bytes)
-                                                        : cluster.collectiveTime(call.kind, call.group, call.bytes);
+        const CallPrice price = priceCall(cluster, call.kind, call.group, call.bytes);
+        Nanos nanos = price.time;
+        if (sharesNics && price.nicBusy > 0) {
+            links.addGroup(cluster, call.group, call.kind == CommKind::Send);
+            nanos += links.book(booked++, price, std::llround(startOf(time, call) * 1e3));
+        }
         advance(time, call, static_cast<double>(nanos) / 1e3);
     }
     return time;

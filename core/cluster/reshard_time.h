@@ -15,7 +15,8 @@ struct ReshardTime {
     std::optional<double> total() const;
 };
 
-/// On our own model of the cluster. Local steps are free, and a plan that hangs has no time.
+/// On our own model of the cluster. Calls share NICs as in a run, local steps are free, and a plan that hangs has no
+/// time.
 ReshardTime reshardTime(const ReshardPlan& plan, const ReshardSchedule& schedule, const Cluster& cluster);
 
 /// As Paddle 2.6.2's CostEstimator prices its own plans. Other plans are run in order, at its price for each op.

@@ -31,7 +31,7 @@ Result<ParallelLayout> readParallelLayout(const Scenario& scenario) {
     if (section == nullptr)
         return layout;
     SS_TRY(section->allowKeys(
-        {"dp", "mp", "pp", "virtual_stages", "sequence_parallel", "zero", "overlap", "bucket_size"}));
+        {"dp", "mp", "pp", "virtual_stages", "sequence_parallel", "zero", "overlap", "bucket_size", "route"}));
     SS_TRY(readModelCount(*section, "dp", kWidestMeshAxis, layout.dp));
     SS_TRY(readModelCount(*section, "mp", kWidestMeshAxis, layout.mp));
     SS_TRY(readModelCount(*section, "pp", kMostModelLayers, layout.pp));
@@ -40,6 +40,8 @@ Result<ParallelLayout> readParallelLayout(const Scenario& scenario) {
     SS_TRY(readModelFlag(*section, "overlap", layout.overlap));
     if (const YamlField* zero = section->find("zero"))
         layout.zero = SS_TRY(zero->count(0, 3));
+    if (const YamlField* route = section->find("route"))
+        layout.route = static_cast<Route>(SS_TRY(route->choice({"auto", "passes", "direct"})));
     if (const YamlField* size = section->find("bucket_size")) {
         layout.bucketBytes = parseBytes(SS_TRY(size->text())).value_or(0);
         if (layout.bucketBytes < 1)
@@ -56,6 +58,7 @@ Result<void> readTransformerKeys(const YamlField& section, ModelSpec& model) {
     SS_TRY(readModelCount(section, "feed_forward", kWidestModelAxis, model.feedForward));
     SS_TRY(readModelCount(section, "sequence", kWidestModelAxis, model.sequence));
     SS_TRY(readModelFlag(section, "flash_attention", model.flashAttention));
+    SS_TRY(readModelFlag(section, "tie_embeddings", model.tiedEmbeddings));
     if (const YamlField* dropout = section.find("dropout")) {
         model.dropout = SS_TRY(dropout->real());
         if (model.dropout < 0 || model.dropout >= 1)
@@ -67,10 +70,12 @@ Result<void> readTransformerKeys(const YamlField& section, ModelSpec& model) {
 Result<void> readOptimizerOfModel(const Scenario& scenario, ModelSpec& model) {
     if (!scenario.train)
         return {};
-    if (scenario.train->clipNorm || !(scenario.train->loss.empty() || scenario.train->loss == "loss"))
-        return fail(scenario.train->where, "a built-in model takes only 'optimizer' and 'learning_rate' from 'train'");
+    if (!scenario.train->loss.empty() && scenario.train->loss != "loss")
+        return fail(scenario.train->where,
+                    "a built-in model takes only 'optimizer', 'learning_rate' and 'clip_norm' from 'train'");
     model.optimizer = scenario.train->optimizer;
     model.learningRate = scenario.train->learningRate;
+    model.clipNorm = scenario.train->clipNorm;
     return {};
 }
 
@@ -85,8 +90,8 @@ void setModelKey(YamlField& section, const std::string& key, std::string value) 
 } // namespace
 
 Result<ModelJob> readModelJob(const Scenario& scenario) {
-    for (const char* key : {"program", "sketch", "startup", "sources", "ranks", "one_device", "ps", "meshes", "shard",
-                            "place", "pipeline", "data_parallel", "accumulate", "recompute", "checkpoints", "planner"})
+    for (const char* key : {"program", "sketch", "startup", "sources", "ranks", "one_device", "ps", "pipeline",
+                            "data_parallel", "accumulate"})
         if (const auto stray = scenario.keys.find(key); stray != scenario.keys.end())
             return fail(stray->second,
                         "'{}' cannot stand beside 'model', which brings its own programs and is laid out by 'parallel'",
@@ -103,7 +108,8 @@ Result<ModelJob> readModelJob(const Scenario& scenario) {
     if (recommends)
         keys.insert(keys.end(), {"tables", "embedding"});
     else
-        keys.insert(keys.end(), {"heads", "kv_heads", "feed_forward", "sequence", "flash_attention", "dropout"});
+        keys.insert(keys.end(),
+                    {"heads", "kv_heads", "feed_forward", "sequence", "flash_attention", "dropout", "tie_embeddings"});
     SS_TRY(section.allowKeys(keys));
 
     SS_TRY(section.require("layers"));
@@ -193,6 +199,7 @@ Scenario withLayout(Scenario scenario, const ModelJob& job) {
     set("zero", layout.zero, layout.zero > 0);
     set("overlap", false, !layout.overlap);
     set("bucket_size", layout.bucketBytes, layout.bucketBytes != plain.bucketBytes);
+    set("route", layout.route == Route::Passes ? "passes" : "direct", layout.route != plain.route);
 
     if (const YamlField* written = scenario.section("search")) {
         YamlField search = *written;
@@ -200,6 +207,10 @@ Scenario withLayout(Scenario scenario, const ModelJob& job) {
         scenario.sections["search"] = std::make_shared<const YamlField>(std::move(search));
     }
     scenario.zero = 0;
+    // They speak of the meshes of the layout before.
+    scenario.annotations.meshes.clear();
+    scenario.annotations.shards.clear();
+    scenario.annotations.places.clear();
     scenario.keys.try_emplace("parallel", parallel.keyPlace);
     scenario.sections["model"] = std::make_shared<const YamlField>(std::move(model));
     scenario.sections["parallel"] = std::make_shared<const YamlField>(std::move(parallel));

@@ -1,7 +1,9 @@
 #include "io/plan_writer.h"
 
 #include "io/files.h"
+#include "io/npz.h"
 #include "io/program_writer.h"
+#include "parallel/portable.h"
 
 #include <algorithm>
 #include <set>
@@ -73,6 +75,9 @@ Scenario splitScenario(const Scenario& scenario, const Job& job, const ParallelP
     if (!scenario.train && plan->twin.main == plan->source && !plan->twinPipeline)
         split.oneDevice = scenario.program;
     split.program.reset();
+    for (const char* key : {"model", "parallel", "search"})
+        split.sections.erase(key);
+    split.pipeline = job.pipeline;
     split.train.reset();
     split.dataParallel.reset();
     split.annotations = describeLayouts(job, plan->meshes);
@@ -118,8 +123,21 @@ Result<std::vector<fs::path>> writePlan(const Scenario& scenario, const Job& job
     };
 
     Scenario split = splitScenario(scenario, job, plan);
-    for (Rank rank = 0; rank < std::ssize(job.ranks); ++rank) {
-        const RankSpec& spec = job.ranks[rank];
+    // A built-in model has no files of its own, so its one-device program and its batches are written too.
+    const bool builtIn = plan != nullptr && scenario.section("model") != nullptr;
+    const std::vector<RankSpec> ranks = builtIn ? portableRanks(job.ranks) : job.ranks;
+    const RankSpec twin = builtIn ? portableRanks({plan->twin}).front() : RankSpec();
+    std::string batches;
+    if (twin.startup)
+        split.oneDevice = {.file = SS_TRY(fileOf(*twin.main, "one_device.pdmodel")),
+                           .startup = SS_TRY(fileOf(*twin.startup, "one_device.startup.pdmodel"))};
+    if (builtIn && scenario.feeds.empty() && !job.feeds.empty()) {
+        batches = SS_TRY(encodeNpz(job.feeds));
+        files.emplace_back(split.feeds = folder / "feeds.npz", &batches);
+        split.steps = job.steps;
+    }
+    for (Rank rank = 0; rank < std::ssize(ranks); ++rank) {
+        const RankSpec& spec = ranks[rank];
         RankEntry entry{.first = rank, .last = rank};
         entry.program.file = SS_TRY(fileOf(*spec.main, fmt::format("rank{}.pdmodel", rank)));
         if (spec.startup)

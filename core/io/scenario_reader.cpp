@@ -196,12 +196,17 @@ Result<void> readAssume(const Field& field, Scenario& scenario) {
 }
 
 Result<void> readPipeline(const Field& field, Scenario& scenario) {
-    SS_TRY(field.allowKeys({"schedule", "micro_batches"}));
+    SS_TRY(field.allowKeys({"schedule", "micro_batches", "virtual_stages"}));
     Pipeline& pipeline = scenario.pipeline.emplace();
     if (const Field* schedule = field.find("schedule"))
         pipeline.schedule = SS_TRY(schedule->choice({"1F1B", "FThenB"})) == 0 ? Schedule::OneFOneB : Schedule::FThenB;
     if (const Field* count = field.find("micro_batches"))
         pipeline.microBatches = SS_TRY(count->count(1, 1 << 20));
+    if (const Field* chunks = field.find("virtual_stages")) {
+        pipeline.virtualStages = SS_TRY(chunks->count(1, 4096));
+        if (pipeline.virtualStages > 1 && pipeline.schedule != Schedule::OneFOneB)
+            return fail(chunks->keyPlace, "virtual_stages interleaves 1F1B, so the schedule cannot be FThenB");
+    }
     return {};
 }
 

@@ -257,8 +257,11 @@ private:
         const Scenario& s = m_scenario;
         if (s.pipeline)
             line(0, "pipeline",
-                 fmt::format("{{schedule: {}, micro_batches: {}}}",
-                             s.pipeline->schedule == Schedule::FThenB ? "FThenB" : "1F1B", s.pipeline->microBatches));
+                 fmt::format("{{schedule: {}, micro_batches: {}{}}}",
+                             s.pipeline->schedule == Schedule::FThenB ? "FThenB" : "1F1B", s.pipeline->microBatches,
+                             s.pipeline->virtualStages > 1
+                                 ? fmt::format(", virtual_stages: {}", s.pipeline->virtualStages)
+                                 : ""));
         if (s.train) {
             line(0, "train");
             text(1, "loss", s.train->loss);

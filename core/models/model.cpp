@@ -31,8 +31,11 @@ Result<void> checkTransformer(const ModelSpec& model, const ParallelLayout& layo
 }
 
 Result<void> checkRecommender(const ModelSpec& model, const ParallelLayout& layout) {
-    if (layout.mp > 1 || layout.pp > 1)
-        return fail("a recommender takes only dp, over which its tables are split too");
+    if (layout.sequenceParallel && layout.mp > 1)
+        return fail("a recommender has no sequence for sequence_parallel to split");
+    if (model.clipNorm)
+        return fail("a recommender's sparse gradients cannot be clipped, so it takes no clip_norm");
+    SS_TRY(checkDivides("mp", layout.mp, "hidden", model.hidden));
     if (model.microBatch * layout.dp != model.globalBatch)
         return fail("a recommender does not accumulate its sparse gradients, so micro_batch must be global_batch / dp");
     return {};
@@ -97,6 +100,9 @@ Result<void> checkLayout(const ModelSpec& model, const ParallelLayout& layout) {
                     std::int64_t{layout.pp} * layout.virtualStages);
     if (layout.virtualStages > 1 && layout.pp == 1)
         return fail("virtual_stages interleaves a pipeline, so pp must be above 1");
+    if (layout.virtualStages > 1 && model.tiedEmbeddings)
+        return fail(
+            "tie_embeddings sends the table from the first stage to the last, which virtual_stages cannot order");
     if (layout.virtualStages > 1)
         SS_TRY(checkDivides("pp", layout.pp, "under virtual_stages, the number of micro-batches",
                             microBatchesOf(model, layout)));
@@ -107,7 +113,7 @@ Result<void> checkLayout(const ModelSpec& model, const ParallelLayout& layout) {
 
 ModelSpec paddedFor(ModelSpec model, const ParallelLayout& layout) {
     const bool byRows = model.type == ModelType::Dlrm && model.tables % layout.dp != 0;
-    const std::int64_t parts = byRows ? layout.dp : layout.mp;
+    const std::int64_t parts = byRows ? layout.dp : model.type == ModelType::Dlrm ? 1 : layout.mp;
     model.vocabulary = (model.vocabulary + parts - 1) / parts * parts;
     return model;
 }

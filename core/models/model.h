@@ -38,9 +38,17 @@ struct ModelSpec {
     /// sgd, momentum, adam or adamw.
     std::string optimizer = "adamw";
     double learningRate = 1e-3;
+    /// The global norm to clip gradients to.
+    std::optional<double> clipNorm = {};
+    /// The head multiplies by the table of words.
+    bool tiedEmbeddings = false;
 
     bool operator==(const ModelSpec&) const = default;
 };
+
+/// How the ranks' programs are made: by the ordinary passes from the one-device program, or written already split,
+/// which alone reaches thousands of ranks.
+enum class Route : std::uint8_t { BySize, Passes, Direct };
 
 /// Ranks are numbered with mp fastest, then dp, then pp.
 struct ParallelLayout {
@@ -56,6 +64,7 @@ struct ParallelLayout {
     bool overlap = true;
     /// Gradients are reduced in buckets of about this size.
     Bytes bucketBytes = Bytes{128} << 20;
+    Route route = Route::BySize;
 
     int ranks() const { return dp * mp * pp; }
     bool operator==(const ParallelLayout&) const = default;

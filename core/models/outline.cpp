@@ -57,21 +57,30 @@ void outlineBackward(Chunk& chunk, const ModelSpec& model, const ParallelLayout&
     items.push_back({Item::Kind::Piece, chunk.first, Piece::Accumulate});
 }
 
+/// Layers that do not divide evenly go to the first chunks, since the last one also has the head.
+int layersBefore(const ModelSpec& model, const ParallelLayout& layout, int chunk) {
+    const int chunks = layout.pp * layout.virtualStages;
+    return chunk * (model.layers / chunks) + std::min(chunk, model.layers % chunks);
+}
+
 } // namespace
+
+int stageOfUnit(const ModelSpec& model, const ParallelLayout& layout, int unit) {
+    int chunk = 0;
+    while (layersBefore(model, layout, chunk + 1) < std::min(unit, model.layers))
+        ++chunk;
+    return chunk % layout.pp;
+}
 
 StageOutline outlineStage(const ModelSpec& model, const ParallelLayout& layout,
                           const std::array<Bytes, 3>& bucketedBytes, int stage) {
     const int chunks = layout.pp * layout.virtualStages;
-    // Layers that do not divide evenly go to the first chunks, since the last one also has the head.
-    const auto layersBefore = [&](int chunk) {
-        return chunk * (model.layers / chunks) + std::min(chunk, model.layers % chunks);
-    };
     StageOutline outline{.chunks = std::vector<Chunk>(layout.virtualStages)};
     for (int own = layout.virtualStages - 1; own >= 0; --own) {
         const int index = own * layout.pp + stage;
         Chunk& chunk = outline.chunks[own];
-        chunk.first = index == 0 ? 0 : layersBefore(index) + 1;
-        chunk.last = layersBefore(index + 1) + (index == chunks - 1 ? 1 : 0);
+        chunk.first = index == 0 ? 0 : layersBefore(model, layout, index) + 1;
+        chunk.last = layersBefore(model, layout, index + 1) + (index == chunks - 1 ? 1 : 0);
         outlineForward(chunk, model.layers, layout.overlap);
         outlineBackward(chunk, model, layout, bucketedBytes, outline);
     }

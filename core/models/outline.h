@@ -36,10 +36,7 @@ struct StageOutline {
     std::vector<Bucket> buckets;
 };
 
-/// The index in `Units` of what a unit is a copy of.
-inline std::size_t kindOfUnit(int unit, int layers) {
-    return unit == 0 ? 0 : unit <= layers ? 1 : 2;
-}
+int stageOfUnit(const ModelSpec& model, const ParallelLayout& layout, int unit);
 
 /// `bucketedBytes` is that of each of the `Units`.
 StageOutline outlineStage(const ModelSpec& model, const ParallelLayout& layout,

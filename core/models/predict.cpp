@@ -241,6 +241,8 @@ StepPrediction predictStep(const StepProfile& profile, const Cluster& cluster) {
 
     const int layers = profile.model.layers;
     prediction.parameters = units[0].parameters + layers * units[1].parameters + units[2].parameters;
+    if (profile.model.tiedEmbeddings)
+        prediction.parameters -= paddedFor(profile.model, profile.layout).vocabulary * profile.model.hidden;
     // A backward pass does twice the forward one's work.
     const double flopsOfRank = 3 * (units[0].forwardFlops + layers * units[1].forwardFlops + units[2].forwardFlops) *
                                profile.pipeline.microBatches / profile.layout.pp;

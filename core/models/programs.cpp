@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "models/outline.h"
+#include "models/whole_model.h"
 #include "ops/registry.h"
 #include "parallel/paddle3/edit.h"
 #include "parallel/training_parts.h"
@@ -14,21 +15,14 @@ namespace shardscope {
 namespace models {
 namespace {
 
-std::string replaced(std::string text, std::string_view mark, const std::string& by) {
-    const std::size_t at = text.find(mark);
-    return at == std::string::npos ? text : text.replace(at, mark.size(), by);
-}
-
 /// Strings copies of the units together, as a stage's outline says.
 class StageWriter {
 public:
     StageWriter(const ModelSpec& model, const ParallelLayout& layout, const Units& units, int stage)
         : m_model(model), m_layout(layout), m_units(units), m_stage(stage),
           m_outline(outlineStage(model, layout,
-                                 {units[0].bucketedBytes, units[1].bucketedBytes, units[2].bucketedBytes}, stage)) {
-        std::vector<Rank> ranks(static_cast<std::size_t>(layout.dp) * layout.mp);
-        std::iota(ranks.begin(), ranks.end(), stage * layout.dp * layout.mp);
-        m_mesh = ProcessMesh::make({layout.dp, layout.mp}, std::move(ranks), {"dp", "mp"}).value();
+                                 {units[0].bucketedBytes, units[1].bucketedBytes, units[2].bucketedBytes}, stage)),
+          m_mesh(meshOfStage(layout, stage)) {
         m_main.file = m_startup.file = fmt::format("built-in {}", nameOf(model.type));
     }
 
@@ -71,12 +65,8 @@ public:
                                      {{"output", members}, {"fused_output", {m_startup.add(m_main.variable(buffer))}}},
                                      pir_plan::attributesOf({{"dtype", std::string(nameOf(m_model.dtype))}})));
         }
-        if (m_layout.pp > 1) {
-            const VarId ready = m_startup.add({.name = "ready", .dtype = DType::Int32, .shape = Shape{1}});
-            ops.push_back(makeFill(m_startup, ready, 1));
-            ops.emplace_back(makeCall("barrier", kPipelineRing, ready, ready)).reason =
-                "All stages start the first step together.";
-        }
+        if (m_layout.pp > 1)
+            appendBarrier(m_startup, kPipelineRing);
         return std::move(m_startup);
     }
 
@@ -86,8 +76,8 @@ private:
 
     std::string nameIn(int unit, VarId id) const {
         const std::string& name = unitAt(unit).program.variable(id).name;
-        return name.starts_with(kInputMark) ? replaced(name, kInputMark, nameIn(unit - 1, unitAt(unit - 1).output))
-                                            : replaced(name, kLayerMark, std::to_string(unit - 1));
+        return name.starts_with(kInputMark) ? nameIn(unit - 1, unitAt(unit - 1).output) + name.substr(kInputMark.size())
+                                            : numbered(name, unit);
     }
 
     VarId variableIn(Program& program, int unit, VarId id) const {
@@ -109,14 +99,8 @@ private:
         return program.add(std::move(variable));
     }
 
-    Op copyInto(Program& program, int unit, Op op) const {
-        for (std::vector<Slot>* side : {&op.inputs, &op.outputs})
-            for (Slot& slot : *side)
-                for (VarId& id : slot.variables)
-                    id = variableIn(program, unit, id);
-        if (auto scope = op.attributes.string("struct_name"))
-            op.attributes.set("struct_name", replaced(std::move(*scope), kLayerMark, std::to_string(unit - 1)));
-        return op;
+    Op copyInto(Program& program, int unit, const Op& op) const {
+        return copyOfUnitOp(op, unit, [&](VarId id) { return variableIn(program, unit, id); });
     }
 
     void writeItem(const Item& item, OpRole role) {
@@ -175,54 +159,27 @@ private:
 /// A larger model keeps only its ranks' final programs, which saves half of their memory.
 constexpr std::int64_t kMostOpsWithEveryPass = 4000;
 /// Far past what Values can hold, so the twin never runs and needs no startup.
-constexpr std::int64_t kMostParametersOfTwin = std::int64_t{1} << 33;
+constexpr double kMostParametersOfTwin = 1e10;
 constexpr std::array kRolesInOrder = {OpRole::Forward, OpRole::Backward, OpRole::Optimize};
 
-Result<RankSpec> oneDeviceOf(ModelSpec model, const NamedTensors& given) {
-    model.microBatch = model.globalBatch;
-    model.recompute = false;
-    const ParallelLayout one;
-    const Units units = SS_TRY(makeUnits(model, one));
-    StageWriter writer(model, one, units, 0);
-    for (const OpRole role : kRolesInOrder)
-        writer.write(role);
-    const bool mayRun = units[0].parameters + model.layers * units[1].parameters <= kMostParametersOfTwin;
-    const auto startup = mayRun ? std::make_shared<const Program>(writer.takeStartup(given)) : nullptr;
-    return RankSpec{std::make_shared<const Program>(std::move(writer.main())), startup};
+Result<RankSpec> oneDeviceOf(const ModelSpec& model, const NamedTensors& given) {
+    TrainingPrograms whole = SS_TRY(wholeModel(model, given));
+    double parameters = 0;
+    for (const Variable& variable : whole.main.variables())
+        parameters += variable.parameter ? static_cast<double>(elementCount(*variable.shape)) : 0;
+    return RankSpec{std::make_shared<const Program>(std::move(whole.main)),
+                    parameters <= kMostParametersOfTwin ? std::make_shared<const Program>(std::move(whole.startup))
+                                                        : nullptr};
 }
 
-/// An op comes from the one-device op that writes the same variable. One that has none serves the op before it.
-class Origins {
-public:
-    explicit Origins(const Program& source) {
-        for (int index = 0; index < std::ssize(source.blocks[0].ops); ++index)
-            for (const VarId id : source.blocks[0].ops[index].allOutputs())
-                m_writers.try_emplace(source.variable(id).name, index);
-    }
-
-    void mark(Program& program) const {
-        OpRef last{0, 0};
-        for (Op& op : program.blocks[0].ops) {
-            for (const VarId id : op.origin.index >= 0 ? std::vector<VarId>() : op.allOutputs()) {
-                if (const auto found = m_writers.find(program.variable(id).name); found != m_writers.end()) {
-                    last.index = found->second;
-                    break;
-                }
-            }
-            last = op.origin = op.origin.index >= 0 ? op.origin : last;
-        }
-    }
-
-private:
-    absl::flat_hash_map<std::string, int> m_writers;
-};
-
 std::vector<PassStage> passesOf(const ModelSpec& model, const ParallelLayout& layout, bool stepByStep) {
+    const std::string written =
+        fmt::format("It is written directly under {}, and no pass derives it.", describe(layout));
     const std::string recompute = model.recompute ? ", running each layer again first" : "";
     const std::string zero = layout.zero > 0 && layout.dp > 1 ? fmt::format(", under ZeRO {}", layout.zero) : "";
     if (!stepByStep)
-        return {{"partition", fmt::format("Each rank's whole step under {}{}.", describe(layout), zero)}};
-    return {{"partition", fmt::format("Each rank's forward pass under {}.", describe(layout))},
+        return {{"partition", fmt::format("Each rank's whole step{}. {}", zero, written)}};
+    return {{"partition", "Each rank's forward pass. " + written},
             {"backward", fmt::format("Appends the gradients{}, and what sums them over ranks.", recompute)},
             {"update", fmt::format("Appends {}{}.", model.optimizer, zero)}};
 }
@@ -249,6 +206,24 @@ std::optional<Pipeline> pipelineOf(const ModelSpec& model, const ParallelLayout&
     if (count == 1 && layout.pp == 1)
         return std::nullopt;
     return Pipeline{Schedule::OneFOneB, count, layout.virtualStages};
+}
+
+ProcessMesh meshOfStage(const ParallelLayout& layout, int stage) {
+    std::vector<Rank> ranks(static_cast<std::size_t>(layout.dp) * layout.mp);
+    std::iota(ranks.begin(), ranks.end(), stage * layout.dp * layout.mp);
+    return ProcessMesh::make({layout.dp, layout.mp}, std::move(ranks), {"dp", "mp"}).value();
+}
+
+NamedMesh meshOfModel(const ParallelLayout& layout) {
+    std::vector<Rank> ranks(layout.ranks());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    return {"model",
+            ProcessMesh::make({layout.pp, layout.dp, layout.mp}, std::move(ranks), {"pp", "dp", "mp"}).value()};
+}
+
+PassStage firstStageOf(const ProgramPtr& whole) {
+    return {
+        "model", fmt::format("The whole batch on one device, with {}.", formatCount(whole->opCount(), "op")), {whole}};
 }
 
 Result<ParallelPlan> planModel(const ModelSpec& model, const ParallelLayout& layout, const NamedTensors& given,
@@ -282,15 +257,9 @@ Result<ParallelPlan> planModel(const ModelSpec& model, const ParallelLayout& lay
                            .startup = std::make_shared<const Program>(writer.takeStartup(given)),
                            .stage = stage});
     }
-    plan.stages.insert(plan.stages.begin(), {"model",
-                                             fmt::format("The whole batch on one device, with {}.",
-                                                         formatCount(plan.source->opCount(), "op")),
-                                             {plan.source}});
+    plan.stages.insert(plan.stages.begin(), firstStageOf(plan.source));
     addRings(layout, plan.ranks);
-    std::vector<Rank> everyone(plan.ranks.size());
-    std::iota(everyone.begin(), everyone.end(), 0);
-    plan.meshes = {{"model", SS_TRY(ProcessMesh::make({layout.pp, layout.dp, layout.mp}, std::move(everyone),
-                                                      {"pp", "dp", "mp"}))}};
+    plan.meshes = {meshOfModel(layout)};
     return plan;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A built-in model as ordinary programs, one for each pipeline stage.
+// A built-in model written already split, as one program for each pipeline stage.
 
 #include "models/model.h"
 #include "parallel/plan.h"
@@ -12,6 +12,11 @@ inline constexpr std::int64_t kDenseFeatures = 13;
 
 /// Nothing if one pass over the batch on one stage makes the step.
 std::optional<Pipeline> pipelineOf(const ModelSpec& model, const ParallelLayout& layout);
+
+/// With the axes dp and mp; and for all ranks, with pp before them.
+ProcessMesh meshOfStage(const ParallelLayout& layout, int stage);
+NamedMesh meshOfModel(const ParallelLayout& layout);
+PassStage firstStageOf(const ProgramPtr& whole);
 
 /// The ranks' programs and rings, and as the twin the same model on one device. The startup programs leave the
 /// parameters in `given` as the job supplies them.

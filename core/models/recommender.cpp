@@ -1,4 +1,5 @@
-// A recommender after DLRM (Naumov et al., 2019). Each rank holds all of the dense networks and a part of the tables.
+// A recommender after DLRM (Naumov et al., 2019). The tables are split over dp, and the layers of the top network by
+// columns over mp.
 
 #include "models/programs.h"
 #include "models/unit_writer.h"
@@ -9,9 +10,37 @@
 namespace shardscope::models {
 namespace {
 
-VarId denseLayer(UnitWriter& writer, const std::string& name, VarId x, std::int64_t width) {
+/// `splitAxis` cuts the matrix over mp: 1 by columns, 0 by rows, and -1 not at all.
+VarId linear(UnitWriter& writer, const std::string& name, VarId x, std::int64_t width, double deviation,
+             int splitAxis) {
+    const std::int64_t hidden = writer.model().hidden, parts = writer.layout().mp;
+    const std::int64_t depth = writer.shapeOf(x).back() * (splitAxis == 0 ? parts : 1);
+    // ZeRO cuts an axis of length `hidden`, unless mp does.
+    const int hiddenAxis = width == hidden && (splitAxis != 1 || parts == 1)   ? 1
+                           : depth == hidden && (splitAxis != 0 || parts == 1) ? 0
+                                                                               : -1;
+    const VarId weight = writer.matrix(name + ".weight", {depth, width}, splitAxis, hiddenAxis, deviation);
+    x = writer.apply(name + ".product", "matmul", {{"x", {x}}, {"y", {weight}}});
+    if (splitAxis == 1)
+        writer.place(x, kModelRing, Placement::shard(1));
+    if (splitAxis == 0 && parts > 1)
+        x = writer.call(name + ".sum", "mp_allreduce_sum", kModelRing,
+                        writer.place(x, kModelRing, Placement::partial()), 0,
+                        "The weight is split by rows, so each rank has one term of the product.");
+    return writer.apply(name, "add", {{"x", {x}}, {"y", {writer.vector(name + ".bias", width, splitAxis == 1, 0)}}});
+}
+
+VarId denseLayer(UnitWriter& writer, const std::string& name, VarId x, std::int64_t width, int splitAxis = -1) {
     const double deviation = std::sqrt(2 / static_cast<double>(writer.shapeOf(x).back()));
-    return writer.apply(name + ".relu", "relu", {{"x", {writer.linear(name, x, width, true, deviation)}}});
+    return writer.apply(name + ".relu", "relu", {{"x", {linear(writer, name, x, width, deviation, splitAxis)}}});
+}
+
+/// A layer of the top network, which every rank of mp gives all of `x` by `call`.
+Result<ForwardUnit> finishWithTopLayer(UnitWriter& writer, VarId x, std::string_view call) {
+    if (writer.layout().mp > 1)
+        x = writer.call("input", call, kModelRing, x, 1,
+                        "Each rank of mp makes some of the columns, from all of the input.");
+    return writer.finish(denseLayer(writer, "linear", x, writer.model().hidden, 1));
 }
 
 /// The tables are one tensor, end to end. Whole tables go to each rank if they divide evenly, and else runs of rows.
@@ -70,7 +99,7 @@ Result<ForwardUnit> writeFeatures(UnitWriter writer) {
     x = writer.apply("pairs", "matmul", {{"x", {x}}, {"y", {x}}}, {{"transpose_y", true}});
     x = writer.apply("pairs.flat", "reshape", {{"x", {x}}}, {{"shape", Shape{batch, features * features}}});
     x = writer.apply("all", "concat", {{"x", {dense, x}}}, {{"axis", std::int64_t{1}}});
-    return writer.finish(denseLayer(writer, "linear", x, model.hidden));
+    return finishWithTopLayer(writer, x, "c_identity");
 }
 
 } // namespace
@@ -80,10 +109,10 @@ Result<ForwardUnits> writeRecommender(const ModelSpec& model, const ParallelLayo
     units[0] = SS_TRY(writeFeatures({model, layout, "features"}));
 
     UnitWriter top(model, layout, fmt::format("layer.{}", kLayerMark));
-    units[1] = SS_TRY(top.finish(denseLayer(top, "linear", top.inputLike(units[0]), model.hidden)));
+    units[1] = SS_TRY(finishWithTopLayer(top, top.inputLike(units[0]), "c_allgather"));
 
     UnitWriter head(model, layout, "head");
-    const VarId logits = head.linear("logits", head.inputLike(units[1]), 1, true, 0.02);
+    const VarId logits = linear(head, "logits", head.inputLike(units[1]), 1, 0.02, 0);
     const VarId clicks = head.feed("labels", model.dtype, {model.microBatch, 1});
     units[2] = SS_TRY(head.finishWithLoss(
         head.apply("losses", "sigmoid_cross_entropy_with_logits", {{"x", {logits}}, {"label", {clicks}}})));

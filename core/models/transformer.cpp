@@ -39,18 +39,22 @@ public:
     }
 
     Result<ForwardUnit> head(const ForwardUnit& previous) {
-        VarId logits = byColumns("logits", openBlock(inputLike(previous)), model().vocabulary, false);
+        const VarId x = openBlock(inputLike(previous));
+        VarId logits = model().tiedEmbeddings ? byWords(x) : byColumns("logits", x, model().vocabulary, false);
         // Mixed precision takes the softmax over the vocabulary in float32.
         if (sizeOf(model().dtype) == 2)
             logits = apply("logits.float32", "cast", {{"x", {logits}}}, {{"dtype", std::string("float32")}});
         const VarId labels = feed("labels", DType::Int64, {model().microBatch, model().sequence, 1});
-        std::vector<PortVariables> operands = {{"logits", {logits}}, {"label", {labels}}};
-        if (layout().mp > 1) {
-            const VarId own = apply("statistics", "c_softmax_statistics", operands, {{"rank", ops::kFromLayout}});
-            operands.push_back({"statistics",
-                                {call("statistics.all", "c_allgather", kModelRing, withoutGradient(own), 2,
-                                      "The softmax needs each rank's sum over its part of the vocabulary.")}});
+        if (layout().mp == 1) {
+            const VarId losses = apply("losses", "cross_entropy_with_softmax",
+                                       {{"input", {logits}}, {"label", {labels}}}, {}, {"loss", "softmax"});
+            return finishWithLoss(place(losses, kModelRing, {}));
         }
+        std::vector<PortVariables> operands = {{"logits", {logits}}, {"label", {labels}}};
+        const VarId own = apply("statistics", "c_softmax_statistics", operands, {{"rank", ops::kFromLayout}});
+        operands.push_back({"statistics",
+                            {call("statistics.all", "c_allgather", kModelRing, withoutGradient(own), 2,
+                                  "The softmax needs each rank's sum over its part of the vocabulary.")}});
         const VarId losses =
             apply("losses", "c_softmax_with_cross_entropy", operands,
                   {{"rank", ops::kFromLayout}, {"nranks", std::int64_t{layout().mp}}}, {"loss", "softmax"});
@@ -96,6 +100,12 @@ private:
         const VarId weight = matrix(name + ".weight", {model().hidden, width}, 1, 0, kDeviation);
         x = splitAlong(apply(biased ? name + ".product" : name, "matmul", {{"x", {x}}, {"y", {weight}}}), 2);
         return biased ? apply(name, "add", {{"x", {x}}, {"y", {vector(name + ".bias", width, true, 0)}}}) : x;
+    }
+
+    /// The weight stands for the table of words, which the whole model puts in its place.
+    VarId byWords(VarId x) {
+        const VarId words = matrix("logits.weight", {model().vocabulary, model().hidden}, 0, 1, kDeviation);
+        return splitAlong(apply("logits", "matmul", {{"x", {x}}, {"y", {words}}}, {{"transpose_y", true}}), 2);
     }
 
     /// The product by rows, and the residual.

@@ -1,5 +1,6 @@
 // From a unit's forward pass to all of its pieces: backward, recompute, ZeRO (Rajbhandari et al., 2020) and the update.
 
+#include "models/optimizer.h"
 #include "models/unit_writer.h"
 #include "ops/communication.h"
 #include "ops/evaluate.h"
@@ -26,7 +27,8 @@ public:
         : m_model(model), m_layout(layout), m_accumulates(microBatchesOf(model, layout) > 1),
           m_weights(std::move(forward.weights)), m_unit{.program = std::move(forward.program),
                                                         .input = forward.input,
-                                                        .output = forward.output} {}
+                                                        .output = forward.output},
+          m_optimizer(m_unit.program, m_unit.startup, model) {}
 
     Result<Unit> run(bool isLayer, bool isHead) {
         SS_TRY(differentiate(isHead));
@@ -34,10 +36,9 @@ public:
         regatherSequences();
         if (isLayer && m_model.recompute)
             recompute();
-        m_learningRate = m_unit.program.add(
-            {.name = std::string(kLearningRate), .dtype = DType::Float32, .shape = Shape{1}, .persistable = true});
         for (const Weight& weight : m_weights)
             train(weight);
+        m_unit.state.optimizer = m_optimizer.stateBytes();
 
         std::vector<Op>& ops = m_unit.program.blocks[0].ops;
         for (std::size_t index = 0; index < kPieces; ++index) {
@@ -168,12 +169,7 @@ private:
         variable(weight.stored).parameter = true;
         m_unit.parameters += elementCount(*stored.shape) * (stored.layout->placements[0].isShard() ? m_layout.dp : 1) *
                              (stored.layout->placements[1].isShard() ? m_layout.mp : 1);
-        m_unit.startup.push_back(weight.deviation == 0
-                                     ? makeFill(m_unit.program, weight.stored, weight.fill)
-                                     : makeOp(Dialect::Desc, "gaussian", {}, {{"out", {weight.stored}}},
-                                              attributesOf({{"shape", *stored.shape},
-                                                            {"std", weight.deviation},
-                                                            {"dtype", std::string(nameOf(stored.dtype))}})));
+        m_unit.startup.push_back(makeInitializer(m_unit.program, weight));
         if (weight.used != weight.stored) {
             Op& gather =
                 add(piece(Piece::Gather), callAlong("c_allgather", weight.zeroAxis, weight.stored, weight.used),
@@ -188,7 +184,7 @@ private:
         if (weight.sparse) {
             variable(gradient).kind = VarKind::SelectedRows;
             variable(gradient).layout.reset();
-            return optimize("sgd", weight.stored, gradient, kNoVar, stored.name);
+            return optimize(weight.stored, gradient, stored.name);
         }
         const VarId merged =
             weight.zeroAxis >= 0 && m_layout.zero >= 2 ? mergeShards(weight, gradient) : merge(gradient);
@@ -259,54 +255,14 @@ private:
             if (mixed)
                 m_unit.startup.push_back(take);
         }
-        const VarId master = mixed ? addState(own, name + ".master", std::nullopt) : kNoVar;
-        if (mixed)
-            m_unit.startup.push_back(makeOp(Dialect::Desc, "cast", {{"x", {own}}}, {{"out", {master}}},
-                                            attributesOf({{"dtype", std::string("float32")}})));
-        optimize(m_model.optimizer, own, gradient, master, name);
+        optimize(own, gradient, name);
         if (cuts)
             add(ops, callAlong("c_allgather", weight.zeroAxis, own, weight.stored), "Every rank needs the new weight.");
     }
 
-    VarId addState(VarId like, std::string name, std::optional<double> fill) {
-        const VarId state = addLike(like, std::move(name));
-        if (sizeOf(variable(state).dtype) == 2)
-            variable(state).dtype = DType::Float32;
-        return keep(state, m_unit.state.optimizer, fill);
-    }
-
-    /// Adam's step does not change with the gradients' scale if epsilon grows with it. The others scale the gradient.
-    void optimize(const std::string& type, VarId parameter, VarId gradient, VarId master, const std::string& name) {
-        const double scale = lossScaleOf(m_model);
-        const bool isAdam = type.starts_with("adam");
-        if (!isAdam && scale != 1)
-            add(piece(Piece::Update),
-                makeOp(Dialect::Desc, "scale", {{"x", {gradient}}}, {{"out", {gradient}}},
-                       attributesOf({{"scale", 1 / scale}})),
-                "It undoes the scaling of the loss.");
-        std::vector<PortVariables> inputs = {{"param", {parameter}},
-                                             {"grad", {gradient}},
-                                             {"master_param", {master}},
-                                             {"learning_rate", {m_learningRate}}};
-        std::vector<PortVariables> outputs = {{"param_out", {parameter}}, {"master_param_out", {master}}};
-        const auto state = [&](std::string_view port, std::string_view result, VarId like, double fill) {
-            const VarId id = addState(like, fmt::format("{}.{}", name, port), fill);
-            inputs.push_back({port, {id}});
-            outputs.push_back({result, {id}});
-        };
-        Attributes attributes = attributesOf({{"multi_precision", master != kNoVar}});
-        if (isAdam) {
-            state("moment1", "moment1_out", parameter, 0);
-            state("moment2", "moment2_out", parameter, 0);
-            state("beta1_pow", "beta1_pow_out", m_learningRate, 0.9);
-            state("beta2_pow", "beta2_pow_out", m_learningRate, 0.999);
-            attributes.set("epsilon", 1e-8 * scale);
-        }
-        if (type == "adamw")
-            attributes.set("with_decay", variable(parameter).shape->size() > 1);
-        if (type == "momentum")
-            state("velocity", "velocity_out", parameter, 0);
-        add(piece(Piece::Update), makeOp(Dialect::Desc, type, inputs, outputs, attributes), "");
+    void optimize(VarId own, VarId gradient, const std::string& name) {
+        for (const Op& op : m_optimizer.step(own, gradient, name))
+            add(piece(Piece::Update), op, op.reason);
     }
 
     const ModelSpec& m_model;
@@ -315,19 +271,32 @@ private:
     std::vector<Weight> m_weights;
     Unit m_unit;
     std::array<std::vector<Op>, kPieces> m_pieces;
-    VarId m_learningRate = kNoVar;
+    OptimizerWriter m_optimizer;
 };
 
 } // namespace
 
 Result<Units> makeUnits(const ModelSpec& model, const ParallelLayout& layout) {
     const ModelSpec padded = paddedFor(model, layout);
-    ForwardUnits forward =
-        SS_TRY(model.type == ModelType::Dlrm ? writeRecommender(padded, layout) : writeTransformer(padded, layout));
+    ForwardUnits forward = SS_TRY(writeForward(padded, layout));
     Units units;
     for (std::size_t i = 0; i < units.size(); ++i)
         units[i] = SS_TRY(UnitTrainer(std::move(forward[i]), padded, layout).run(i == 1, i == 2));
     return units;
+}
+
+std::string numbered(std::string text, int unit) {
+    const std::size_t at = text.find(kLayerMark);
+    return at == std::string::npos ? text : text.replace(at, kLayerMark.size(), std::to_string(unit - 1));
+}
+
+Op copyOfUnitOp(Op op, int unit, const std::function<VarId(VarId)>& variableFor) {
+    for (std::vector<Slot>* side : {&op.inputs, &op.outputs})
+        for (Slot& slot : *side)
+            std::ranges::transform(slot.variables, slot.variables.begin(), std::cref(variableFor));
+    if (auto scope = op.attributes.string("struct_name"))
+        op.attributes.set("struct_name", numbered(std::move(*scope), unit));
+    return op;
 }
 
 double lossScaleOf(const ModelSpec& model) {
@@ -338,7 +307,7 @@ Bytes bytesOf(const Variable& variable) {
     return elementCount(*variable.shape) * sizeOf(variable.dtype);
 }
 
-Op makeCall(std::string_view type, Ring ring, VarId input, VarId output, bool onSideStream) {
+Op makeCall(std::string_view type, int ring, VarId input, VarId output, bool onSideStream) {
     Op op{.type = std::string(type),
           .attributes = attributesOf({{"ring_id", std::int64_t{ring}}, {"use_calc_stream", !onSideStream}})};
     if (input != kNoVar)
@@ -353,6 +322,13 @@ Op makeFill(const Program& program, VarId variable, double value) {
     return makeOp(
         Dialect::Desc, "full", {}, {{"out", {variable}}},
         attributesOf({{"shape", *filled.shape}, {"value", value}, {"dtype", std::string(nameOf(filled.dtype))}}));
+}
+
+void appendBarrier(Program& startup, int ring) {
+    const VarId ready = startup.add({.name = "ready", .dtype = DType::Int32, .shape = Shape{1}});
+    startup.blocks[0].ops.push_back(makeFill(startup, ready, 1));
+    startup.blocks[0].ops.emplace_back(makeCall("barrier", ring, ready, ready)).reason =
+        "All stages start the first step together.";
 }
 
 } // namespace shardscope::models

@@ -8,6 +8,7 @@
 #include "models/model.h"
 
 #include <array>
+#include <functional>
 
 namespace shardscope::models {
 
@@ -59,6 +60,16 @@ struct Unit {
 /// The input unit, a layer and the head.
 using Units = std::array<Unit, 3>;
 
+/// The index in `Units` of what a unit is a copy of.
+inline std::size_t kindOfUnit(int unit, int layers) {
+    return unit == 0 ? 0 : unit <= layers ? 1 : 2;
+}
+
+/// A name or a scope with the layer's number in it.
+std::string numbered(std::string text, int unit);
+/// An op of a unit for a program that holds a copy of that unit.
+Op copyOfUnitOp(Op op, int unit, const std::function<VarId(VarId)>& variableFor);
+
 /// The layout must have passed `checkLayout`. The result does not depend on the number of layers or stages.
 Result<Units> makeUnits(const ModelSpec& model, const ParallelLayout& layout);
 
@@ -66,7 +77,9 @@ Result<Units> makeUnits(const ModelSpec& model, const ParallelLayout& layout);
 double lossScaleOf(const ModelSpec& model);
 Bytes bytesOf(const Variable& variable);
 /// `input` or `output` may be `kNoVar`.
-Op makeCall(std::string_view type, Ring ring, VarId input, VarId output, bool onSideStream = false);
+Op makeCall(std::string_view type, int ring, VarId input, VarId output, bool onSideStream = false);
 Op makeFill(const Program& program, VarId variable, double value);
+/// Ends a startup program with a call that the ranks of a ring leave together.
+void appendBarrier(Program& startup, int ring);
 
 } // namespace shardscope::models

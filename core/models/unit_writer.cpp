@@ -2,6 +2,7 @@
 
 #include "ops/communication.h"
 #include "ops/evaluate.h"
+#include "parallel/paddle3/edit.h"
 #include "sim/collectives.h"
 
 namespace shardscope::models {
@@ -129,14 +130,6 @@ VarId UnitWriter::withoutGradient(VarId id) {
     return id;
 }
 
-VarId UnitWriter::linear(const std::string& name, VarId x, std::int64_t width, bool biased, double deviation) {
-    const std::int64_t depth = shapeOf(x).back();
-    const int hiddenAxis = width == m_model.hidden ? 1 : depth == m_model.hidden ? 0 : -1;
-    const VarId weight = matrix(name + ".weight", {depth, width}, -1, hiddenAxis, deviation);
-    const VarId product = apply(name + ".product", "matmul", {{"x", {x}}, {"y", {weight}}});
-    return biased ? apply(name, "add", {{"x", {product}}, {"y", {vector(name + ".bias", width, false, 0)}}}) : product;
-}
-
 Result<ForwardUnit> UnitWriter::finishWithLoss(VarId losses) {
     if (sizeOf(m_model.dtype) == 2)
         losses = apply("losses.float32", "cast", {{"x", {losses}}}, {{"dtype", std::string("float32")}});
@@ -153,6 +146,20 @@ Result<ForwardUnit> UnitWriter::finish(VarId output) {
     m_unit.program.rename(output, m_name + ".out");
     m_unit.output = output;
     return std::move(m_unit);
+}
+
+Result<ForwardUnits> writeForward(const ModelSpec& model, const ParallelLayout& layout) {
+    return model.type == ModelType::Dlrm ? writeRecommender(model, layout) : writeTransformer(model, layout);
+}
+
+Op makeInitializer(const Program& program, const Weight& weight) {
+    const Variable& stored = program.variable(weight.stored);
+    if (weight.deviation == 0)
+        return makeFill(program, weight.stored, weight.fill);
+    return makeOp(
+        Dialect::Desc, "gaussian", {}, {{"out", {weight.stored}}},
+        pir_plan::attributesOf(
+            {{"shape", *stored.shape}, {"std", weight.deviation}, {"dtype", std::string(nameOf(stored.dtype))}}));
 }
 
 } // namespace shardscope::models

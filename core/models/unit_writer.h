@@ -59,8 +59,6 @@ public:
     VarId place(VarId id, Ring ring, Placement placement);
     VarId withoutGradient(VarId id);
 
-    /// `x` times a matrix, plus a bias if wanted. Only the features' axis of `x` changes.
-    VarId linear(const std::string& name, VarId x, std::int64_t width, bool biased, double deviation);
     /// Ends the head with the mean of `losses`.
     Result<ForwardUnit> finishWithLoss(VarId losses);
     Result<ForwardUnit> finish(VarId output);
@@ -79,6 +77,10 @@ private:
 };
 
 using ForwardUnits = std::array<ForwardUnit, 3>;
+Result<ForwardUnits> writeForward(const ModelSpec& model, const ParallelLayout& layout);
+/// The startup op that gives a weight its first value.
+Op makeInitializer(const Program& program, const Weight& weight);
+
 Result<ForwardUnits> writeTransformer(const ModelSpec& model, const ParallelLayout& layout);
 Result<ForwardUnits> writeRecommender(const ModelSpec& model, const ParallelLayout& layout);
 

@@ -1,5 +1,7 @@
 #include "ops/definition.h"
 
+#include "ops/group_norm.h"
+
 #include "base/text.h"
 
 #include <algorithm>
@@ -135,9 +137,10 @@ const Definition* lookUp(const Index& index, std::string_view name) {
 const Registry& Registry::instance() {
     static const Registry registry = [] {
         Registry built;
-        for (const auto family : {addActivations, addArithmetic, addConvolutions, addJoins, addLookups, addLosses,
-                                  addMatmuls, addNormalizations, addOptimizers, addPlumbing, addPooling, addReductions,
-                                  addReshapes, addSequences, addSlices, addSources, addAttention, addSplitTensors})
+        for (const auto family :
+             {addActivations, addArithmetic, addConvolutions, addJoins, addLookups, addLosses, addMatmuls,
+              addNormalizations, addOptimizers, addPlumbing, addPooling, addReductions, addReshapes, addSequences,
+              addSlices, addSources, addAttention, addSplitTensors, addGroupNorm})
             family(built);
         return built;
     }();

@@ -21,6 +21,8 @@ VarId addLike(Program& program, VarId model, const std::string& name, int block 
 /// Appends the ops that differentiate `loss`. Gives the parameters that it depends on, in the program's order.
 Result<std::vector<ParameterGradient>> appendBackward(Program& program, VarId loss, const Location& where);
 
+/// Appends a clip to a global norm, and puts its results, which are new variables, in place of the gradients.
+void appendClip(Program& main, std::vector<ParameterGradient>& gradients, double limit);
 /// Appends the clip and the optimizer's ops, and to `startup` the ops that set their state.
 void appendUpdate(Program& main, Program& startup, std::vector<ParameterGradient> gradients, const Training& training);
 

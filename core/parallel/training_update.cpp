@@ -28,9 +28,53 @@ public:
         m_learningRate =
             addState("learning_rate_0", precise ? DType::Float64 : DType::Float32, {}, m_training.learningRate);
         if (m_training.clipNorm)
-            clip(gradients, *m_training.clipNorm);
+            clip(gradients, *m_training.clipNorm, m_dialect == Dialect::Desc);
         for (const ParameterGradient& pair : gradients)
             update(pair);
+    }
+
+    /// Every gradient is multiplied by limit / max(limit, norm), where the norm is that of all of them together.
+    void clip(std::vector<ParameterGradient>& gradients, double limit, bool inPlace) {
+        const std::string reason = fmt::format("It clips the gradients to a global norm of {}.", limit);
+        // A sum of squares soon overflows 16 bits.
+        const auto widened = [&](VarId id) {
+            return sizeOf(m_main.variable(id).dtype) == 2 ? DType::Float32 : m_main.variable(id).dtype;
+        };
+        const DType dtype = widened(gradients.front().gradient);
+        const auto scalar = [&](const std::string& name, DType type) {
+            return m_main.add({.name = m_main.freshName(name), .dtype = type, .shape = Shape{1}});
+        };
+        const auto apply = [&](std::string_view name, const std::vector<PortVariables>& inputs, VarId result,
+                               const Attributes& attributes = {}) {
+            add(makeOp(m_dialect, name, inputs, {{"out", {result}}}, attributes), reason, "/gradient_clip/");
+            return result;
+        };
+        const auto converted = [&](VarId id, DType to) {
+            if (m_main.variable(id).dtype == to)
+                return id;
+            const VarId cast = addLike(m_main, id, nameOf(id) + "@CAST");
+            m_main.variable(cast).dtype = to;
+            return apply("cast", {{"x", {id}}}, cast, attributesOf({{"dtype", std::string(shardscope::nameOf(to))}}));
+        };
+        std::vector<VarId> squares;
+        for (const ParameterGradient& pair : gradients) {
+            const VarId square =
+                scalar(fmt::format("squared_l2_norm_{}.tmp_0", squares.size()), widened(pair.gradient));
+            squares.push_back(converted(
+                apply("squared_l2_norm", {{"x", {converted(pair.gradient, widened(pair.gradient))}}}, square), dtype));
+        }
+        const VarId sum = apply("add_n", {{"inputs", squares}}, scalar("clip_square_sum", dtype));
+        const VarId norm = apply("sqrt", {{"x", {sum}}}, scalar("clip_global_norm", dtype));
+        const VarId most = scalar("clip_limit", dtype);
+        add(full(most, {1}, dtype, limit), reason, "/gradient_clip/");
+        const VarId larger = apply("maximum", {{"x", {norm}}, {"y", {most}}}, scalar("clip_divisor", dtype));
+        const VarId factor = apply("divide", {{"x", {most}}, {"y", {larger}}}, scalar("clip_factor", dtype));
+        for (ParameterGradient& pair : gradients) {
+            const VarId by = converted(factor, m_main.variable(pair.gradient).dtype);
+            const VarId clipped =
+                inPlace ? pair.gradient : addLike(m_main, pair.gradient, nameOf(pair.gradient) + "@CLIPPED");
+            pair.gradient = apply("multiply", {{"x", {pair.gradient}}, {"y", {by}}}, clipped);
+        }
     }
 
 private:
@@ -61,45 +105,6 @@ private:
         fill.reason = reason;
         m_startup.blocks[0].ops.push_back(std::move(fill));
         return m_main.add(state);
-    }
-
-    /// Every gradient is multiplied by limit / max(limit, norm), where the norm is that of all of them together.
-    void clip(std::vector<ParameterGradient>& gradients, double limit) {
-        const std::string reason = fmt::format("It clips the gradients to a global norm of {}.", limit);
-        const DType dtype = m_main.variable(gradients.front().gradient).dtype;
-        const auto scalar = [&](const std::string& name, DType type) {
-            return m_main.add({.name = m_main.freshName(name), .dtype = type, .shape = Shape{1}});
-        };
-        const auto apply = [&](std::string_view name, const std::vector<PortVariables>& inputs, VarId result,
-                               const Attributes& attributes = {}) {
-            add(makeOp(m_dialect, name, inputs, {{"out", {result}}}, attributes), reason, "/gradient_clip/");
-            return result;
-        };
-        const auto converted = [&](VarId number, DType to) {
-            return m_main.variable(number).dtype == to
-                       ? number
-                       : apply("cast", {{"x", {number}}}, scalar(nameOf(number) + "@CAST", to),
-                               attributesOf({{"dtype", std::string(shardscope::nameOf(to))}}));
-        };
-        std::vector<VarId> squares;
-        for (const ParameterGradient& pair : gradients) {
-            const VarId square =
-                scalar(fmt::format("squared_l2_norm_{}.tmp_0", squares.size()), m_main.variable(pair.gradient).dtype);
-            squares.push_back(converted(apply("squared_l2_norm", {{"x", {pair.gradient}}}, square), dtype));
-        }
-        const VarId sum = apply("add_n", {{"inputs", squares}}, scalar("clip_square_sum", dtype));
-        const VarId norm = apply("sqrt", {{"x", {sum}}}, scalar("clip_global_norm", dtype));
-        const VarId most = scalar("clip_limit", dtype);
-        add(full(most, {1}, dtype, limit), reason, "/gradient_clip/");
-        const VarId larger = apply("maximum", {{"x", {norm}}, {"y", {most}}}, scalar("clip_divisor", dtype));
-        const VarId factor = apply("divide", {{"x", {most}}, {"y", {larger}}}, scalar("clip_factor", dtype));
-        for (ParameterGradient& pair : gradients) {
-            const VarId by = converted(factor, m_main.variable(pair.gradient).dtype);
-            const VarId clipped = m_dialect == Dialect::Desc
-                                      ? pair.gradient
-                                      : addLike(m_main, pair.gradient, nameOf(pair.gradient) + "@CLIPPED");
-            pair.gradient = apply("multiply", {{"x", {pair.gradient}}, {"y", {by}}}, clipped);
-        }
     }
 
     void update(const ParameterGradient& pair) {
@@ -145,6 +150,12 @@ private:
 };
 
 } // namespace
+
+void appendClip(Program& main, std::vector<ParameterGradient>& gradients, double limit) {
+    Program noStartup;
+    const Training nothing;
+    Update(main, noStartup, nothing).clip(gradients, limit, false);
+}
 
 void appendUpdate(Program& main, Program& startup, std::vector<ParameterGradient> gradients, const Training& training) {
     Update(main, startup, training).run(std::move(gradients));

@@ -8,6 +8,7 @@
 #include "io/npz.h"
 #include "io/printed_annotations.h"
 #include "ops/control.h"
+#include "sim/schedule.h"
 #include "sim/value_vault.h"
 #include "workspace/given_values.h"
 #include "workspace/model_job.h"
@@ -184,6 +185,10 @@ Result<void> addRanks(const Scenario& scenario, ProgramCache& programs, BuiltJob
         job.ranks.resize(entry.last + 1, rank);
     }
     findRings(job.ranks, built.assumed);
+    if (job.pipeline && job.pipeline->virtualStages > 1 && job.pipeline->microBatches % stageCount(job.ranks) != 0)
+        return fail(placeOfKey(scenario, "pipeline"),
+                    "under virtual_stages, micro_batches must be a multiple of the {}",
+                    formatCount(stageCount(job.ranks), "stage"));
 
     built.meshes = scenario.annotations.meshes;
     for (const NamedMesh& named : built.meshes)

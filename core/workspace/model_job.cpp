@@ -5,6 +5,7 @@
 #include "io/model_scenario.h"
 #include "io/yaml_field.h"
 #include "models/programs.h"
+#include "models/through_passes.h"
 #include "workspace/model_report.h"
 
 namespace shardscope {
@@ -41,7 +42,16 @@ Result<void> addBuiltInModel(const Scenario& scenario, const OpenOptions& option
     const auto& [model, layout] = read;
     Job& job = built.job;
     progress.begin("Building the model");
-    Result<ParallelPlan> planned = planModel(model, layout, job.parameters, progress);
+    const ModelEdits edits{scenario.annotations, scenario.planner};
+    Result<ParallelPlan> planned = chooseRoute(read, edits).and_then([&](Route route) {
+        return route == Route::Passes ? planThroughPasses(read, edits, job.parameters, job.cluster, progress)
+                                      : planModel(read.model, read.layout, job.parameters, progress);
+    });
+    if (!planned && planned.error().cancelled())
+        return cancelled();
+    // An error in the model's own program or annotations has no line to show.
+    if (!planned && planned.error().where.line <= 0)
+        planned.error().where = {};
     if (!planned)
         return failAt(scenario.section(scenario.section("parallel") != nullptr ? "parallel" : "model")->keyPlace,
                       planned.error());

@@ -8,6 +8,24 @@
 
 namespace shardscope {
 
+namespace {
+
+/// A bucket is only another name for its members.
+MemoryByKind stateOf(const RankSpec& rank) {
+    MemoryByKind memory;
+    for (const Variable& variable : rank.main->variables()) {
+        if (!variable.persistable || variable.name.find("bucket.") != std::string::npos)
+            continue;
+        const bool isGradient = variable.name.find("@GRAD") != std::string::npos;
+        (variable.parameter ? memory.weights
+         : isGradient       ? memory.gradients
+                            : memory.optimizer) += elementCount(*variable.shape) * sizeOf(variable.dtype);
+    }
+    return memory;
+}
+
+} // namespace
+
 bool hasBuiltInModel(const Workspace& workspace) {
     return workspace.job && workspace.scenario && workspace.scenario->section("model") != nullptr;
 }
@@ -25,10 +43,14 @@ std::optional<ModelReport> reportOfModel(const Workspace& workspace) {
         return report;
     report.step.utilization *= static_cast<double>(step->stepTime) / static_cast<double>(workspace.run->stepTime);
     report.step.stepTime = workspace.run->stepTime;
-    for (int stage = 0; stage < job->layout.pp; ++stage) {
-        const Process& process = workspace.recording->processes[stage * job->layout.dp * job->layout.mp];
-        MemoryByKind& memory = report.step.stages[stage];
-        memory.activations += static_cast<Bytes>(std::ranges::max(process.counters.front().values)) - memory.total();
+    report.step.stages.clear();
+    for (Rank rank = 0; rank < std::ssize(workspace.job->ranks); ++rank) {
+        const RankSpec& spec = workspace.job->ranks[rank];
+        if (spec.stage != std::ssize(report.step.stages))
+            continue;
+        MemoryByKind& memory = report.step.stages.emplace_back(stateOf(spec));
+        const auto peak = std::ranges::max(workspace.recording->processes[rank].counters.front().values);
+        memory.activations = static_cast<Bytes>(peak) - memory.total();
     }
     report.step.memory = std::ranges::max(report.step.stages, {}, &MemoryByKind::total);
     return report;

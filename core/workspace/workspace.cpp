@@ -175,7 +175,10 @@ Result<void> fill(Workspace& workspace, const OpenOptions& options, ProgramCache
     append(workspace.assumed, std::move(built.assumed));
     if (built.plan) {
         append(workspace.findings, built.plan->findings);
-        append(workspace.findings, avoidableTraffic(*built.plan, job->cluster));
+        // The moves of a built-in model are those that its layout asks for.
+        if (scenario.section("model") == nullptr || !scenario.annotations.shards.empty() ||
+            !scenario.annotations.places.empty())
+            append(workspace.findings, avoidableTraffic(*built.plan, job->cluster));
     }
     if (options.planOnly)
         return {};

@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "cluster/link_ledger.h"
 #include "cluster/parameters.h"
+#include "cluster/reshard_time.h"
 #include "io/cluster_file.h"
 #include "io/model_scenario.h"
 #include "models/predict.h"
@@ -120,6 +121,19 @@ private Q_SLOTS:
         QCOMPARE(crowdedTime(cluster, CommKind::AllReduce, pair, 100'000'000) -
                      cluster.collectiveTime(CommKind::AllReduce, pair, 100'000'000),
                  4'000'000);
+    }
+
+    void aReshardsSendsShareANic() {
+        const ReshardPlan plan = test::must(planReshard({.planner = "paddle3",
+                                                         .shape = {50'000'000},
+                                                         .dtype = DType::Float32,
+                                                         .from = {ProcessMesh::line({0, 1}), {Placement::shard(0)}},
+                                                         .to = {ProcessMesh::line({2, 3}), {Placement::shard(0)}}}));
+        const auto microsOn = [&](const std::string& cluster) {
+            return *reshardTime(plan, scheduleOf(plan), test::must(loadCluster(cluster))).total();
+        };
+        QCOMPARE(std::round(microsOn("{devices_per_host: 2, nics_per_host: 1}") - microsOn("{devices_per_host: 2}")),
+                 4000);
     }
 
     void aSlowHostShowsOnlyWhereOpsAreShort() {

@@ -2,46 +2,27 @@
 #include "io/model_scenario.h"
 #include "models/predict.h"
 #include "recording/summary.h"
-#include "tests/support/test.h"
-#include "workspace/workspace.h"
+#include "tests/models/model_jobs.h"
 
 #include <cmath>
 
 namespace shardscope {
-namespace {
 
 using namespace test;
 
-Result<WorkspacePtr> openModel(const std::string& text) {
-    Progress progress;
-    return openScenario(SS_TRY(parseScenario(text, "job.yaml")), {}, progress);
-}
-
-std::string tinyModel(const std::string& model, const std::string& parallel) {
-    return fmt::format("model: {{layers: 4, hidden: 16, heads: 4, sequence: 4, vocabulary: 12, global_batch: 8, {}}}\n"
-                       "parallel: {{{}}}\nsteps: 2\nfidelity: values\n",
-                       model, parallel);
-}
-
-/// Plain steps show a gradient that is scaled wrongly, which Adam would hide.
-constexpr std::string_view kPlainSteps = "train: {optimizer: sgd, learning_rate: 0.5}\n";
-
-void verifyMatches(const std::string& text) {
-    const WorkspacePtr workspace = must(openModel(text));
-    const std::string problem = workspace->findings.empty() ? "" : workspace->findings.front().message;
-    QVERIFY2(workspace->matchesOneDevice == true && problem.empty(), (text + problem).c_str());
-}
-
-} // namespace
-
 class ModelsTest : public QObject {
     Q_OBJECT
+
+    static void verifyBothRoutes(std::string text) {
+        verifyMatches(text);
+        verifyMatches(text.insert(text.find("parallel: {") + 11, "route: direct, "));
+    }
 
 private slots:
     void eachTechniqueEqualsOneDevice() {
         for (const char* parallel : {"mp: 2, sequence_parallel: true", "pp: 2, virtual_stages: 2", "pp: 3",
                                      "dp: 2, bucket_size: 1", "dp: 2, zero: 1", "dp: 2, zero: 2", "dp: 2, zero: 3"})
-            verifyMatches(tinyModel("micro_batch: 2", parallel) + std::string(kPlainSteps));
+            verifyBothRoutes(tinyModel("micro_batch: 2", parallel) + std::string(kPlainSteps));
     }
 
     void drawnLayoutsEqualOneDevice() {
@@ -55,14 +36,14 @@ private slots:
             const std::string parallel =
                 fmt::format("dp: 2, mp: 2, pp: {}, virtual_stages: {}, sequence_parallel: {}, zero: {}, overlap: {}",
                             pp, 1 + pick(pp), pick(2) == 0, trial % 4, pick(3) > 0);
-            verifyMatches(tinyModel(model, parallel) + std::string(trial % 3 == 0 ? "" : kPlainSteps));
+            verifyBothRoutes(tinyModel(model, parallel) + std::string(trial % 3 == 0 ? "" : kPlainSteps));
         }
     }
 
     void mixedPrecisionKeepsMasterWeights() {
         for (const std::string dtype : {"float16", "bfloat16"}) {
             const std::string text = tinyModel("micro_batch: 2, dtype: " + dtype, "dp: 2, zero: 1");
-            verifyMatches(text);
+            verifyBothRoutes(text);
             const ProgramPtr program = must(openModel(text))->job->ranks[0].main;
             const Variable& master = program->variable(program->find("layer.0.mlp.up.weight.master"));
             QVERIFY(master.dtype == DType::Float32 && master.shape == Shape({8, 64}));
@@ -70,16 +51,14 @@ private slots:
     }
 
     void dropoutDrawsTheMasksOfOneDevice() {
-        verifyMatches(
+        verifyBothRoutes(
             tinyModel("micro_batch: 4, dropout: 0.2, recompute: true", "dp: 2, mp: 2, sequence_parallel: true"));
     }
 
     void recommenderEqualsOneDevice() {
         for (const int tables : {4, 3})
-            verifyMatches(
-                fmt::format("model: {{type: dlrm, layers: 2, hidden: 8, tables: {}, vocabulary: 5, embedding: 4, "
-                            "global_batch: 8}}\nparallel: {{dp: 2}}\nsteps: 2\n{}",
-                            tables, kPlainSteps));
+            for (const std::string parallel : {"dp: 2", "dp: 2, mp: 2, pp: 2, zero: 1"})
+                verifyBothRoutes(tinyRecommender(tables, parallel) + std::string(kPlainSteps));
     }
 
     void lossFalls() {
@@ -102,8 +81,10 @@ private slots:
             {gpt, "dp: 8, mp: 2, zero: 1, overlap: false"},
             {"type: dlrm, layers: 3, hidden: 1024, tables: 32, vocabulary: 1000000, embedding: 64, global_batch: 65536",
              "dp: 16"}};
-        for (const auto& [model, parallel] : jobs) {
-            const std::string text = fmt::format("model: {{{}}}\nparallel: {{{}}}\nfidelity: shapes", model, parallel);
+        for (std::size_t trial = 0; trial < 2 * jobs.size(); ++trial) {
+            const auto& [model, parallel] = jobs[trial / 2];
+            const std::string text = fmt::format("model: {{{}}}\nparallel: {{{}, route: {}}}\nfidelity: shapes", model,
+                                                 parallel, trial % 2 == 0 ? "direct" : "passes");
             const WorkspacePtr workspace = must(openModel(text));
             const ModelJob job = must(readModelJob(*workspace->scenario));
             const StepPrediction predicted = must(predictStep(job.model, job.layout, workspace->job->cluster));

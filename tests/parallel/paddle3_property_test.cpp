@@ -33,8 +33,10 @@ public:
         if (m_pipelined)
             text += fmt::format("pipeline: {{schedule: {}, micro_batches: 2}}\n",
                                 pick<const char*>({"FThenB", "1F1B", "1F1B"}));
-        text += pick<const char*>({"", "", "", "zero: 1\n", "accumulate: 2\n"});
+        text += pick<const char*>({"", "", "", "zero: 1\n", "zero: 2\n", "zero: 3\n", "accumulate: 2\n"});
         text += pick<const char*>({"", "", "planner: cheapest\n"});
+        if (const int first = below(m_lines); below(2) == 0)
+            text += fmt::format("recompute: [{{ops: [{}-{}]}}]\n", first, first + below(m_lines - first));
         addMeshes(text);
         addAnnotations(text);
         return text;

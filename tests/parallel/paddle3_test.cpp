@@ -110,6 +110,58 @@ private Q_SLOTS:
         QVERIFY(test::findingOf(*open(kByBatch + "train: true\nzero: 1\n"), "zero_not_applied") != nullptr);
     }
 
+    void laterZeroStagesSplitGradientsAndWeights() {
+        const std::string merged = kByBatch + "train: true\npipeline: {micro_batches: 2}\n";
+        const WorkspacePtr second = open(merged + "zero: 2\n"), third = open(merged + "zero: 3\n");
+        QCOMPARE(second->plan->layouts.at("w1@GRAD@MERGE").placementsText(), "S0");
+        QCOMPARE(second->plan->layouts.at("w1").placementsText(), "R");
+        QCOMPARE(third->plan->layouts.at("w1").placementsText(), "S0");
+        // Only the matmuls' gradients read a weight's value again.
+        QCOMPARE(test::callsOf(*third, 0), "all_gather all_gather all_gather all_gather reduce_scatter reduce_scatter "
+                                           "all_gather reduce_scatter");
+        QVERIFY(third->findings.empty());
+        QCOMPARE(test::differenceFromTwin(*second) + test::differenceFromTwin(*third), "");
+    }
+
+    void recomputeTradesOpsForMemory() {
+        const std::string chain = "sketch: |\n  x = input([256, 8])\n  w = parameter([8, 8])\n"
+                                  "  a = sin(sin(sin(sin(dropout(matmul(x, w))))))\n  b = sin(sin(sin(sin(a))))\n"
+                                  "  loss = mean(sin(sin(sin(sin(b)))))\ntrain: true\nfetch: [loss]\nsteps: 2\n";
+        const WorkspacePtr plain = must(test::openText(chain)),
+                           less = must(test::openText(chain + "checkpoints: [a, b]"));
+        QCOMPARE(stageNamed(*less->plan, "recompute").opCount() - stageNamed(*less->plan, "tidy").opCount(), 10);
+        QVERIFY(less->run->peakMemory < plain->run->peakMemory * 3 / 4);
+        QCOMPARE(test::differenceBetween(*less->run, *plain->run), "");
+        VERIFY_CONTAINS(test::errorOf(test::openText(chain + "checkpoints: [c]")), "the checkpoint 'c' is not");
+        VERIFY_CONTAINS(test::errorOf(test::openText(chain + "recompute: [{ops: [900]}]")), "op 900 of block 0 cannot");
+    }
+
+    void interleavesChunksThatTakeTheMeshesInTurn() {
+        const auto job = [](std::string_view pipeline) {
+            return test::openText(fmt::format(
+                "sketch: |\n  x = input([8, 4])\n  a = parameter([4, 4])\n  b = parameter([4, 4])\n"
+                "  c = parameter([4, 4])\n  d = parameter([4, 4])\n"
+                "  loss = mean(square(matmul(matmul(matmul(matmul(x, a), b), c), d)))\ntrain: true\nsteps: 2\n"
+                "fetch: [loss]\nmeshes: {{one: [0], two: [1]}}\npipeline: {{{}}}\n"
+                "place: [{{ops: [5, 7], mesh: one}}, {{ops: [6, 8], mesh: two}}]",
+                pipeline));
+        };
+        const WorkspacePtr workspace = must(job("micro_batches: 4, virtual_stages: 2"));
+        QCOMPARE(workspace->plan->ranks[1].stage, 1);
+        QCOMPARE(test::differenceFromTwin(*workspace), "");
+        VERIFY_CONTAINS(test::errorOf(job("micro_batches: 4, virtual_stages: 3")), "need 6 runs of ops");
+        VERIFY_CONTAINS(test::errorOf(job("micro_batches: 1, virtual_stages: 2")), "a multiple of the 2 stages");
+    }
+
+    void normsKeepTheBatchSplit() {
+        const WorkspacePtr workspace =
+            must(test::openText("sketch: |\n  x = input([4, 4, 3])\n  s = parameter([4])\n  t = parameter([3])\n"
+                                "  loss = mean(sin(rms_norm(group_norm(x, s, groups=2), t)))\ntrain: "
+                                "true\ndata_parallel: 2\nfetch: [loss]"));
+        QCOMPARE(test::callsOf(*workspace, 0), "all_reduce all_reduce");
+        QCOMPARE(test::differenceFromTwin(*workspace), "");
+    }
+
     void cutsAWholeBatchForAPipeline() {
         const WorkspacePtr workspace = open(kStages + "train: true\npipeline: {micro_batches: 4}\n");
         const RankSpec& first = workspace->plan->ranks[0];

@@ -128,7 +128,7 @@ std::optional<ReshardSubject> subjectAtRest(const Workspace& workspace, const st
 } // namespace
 
 ProgramPtr annotatableProgram(const Workspace& workspace) {
-    if (!workspace.scenario || !workspace.scenario->program)
+    if (!workspace.scenario || !(workspace.scenario->program || workspace.scenario->section("model") != nullptr))
         return nullptr;
     if (workspace.plan)
         return workspace.plan->source;

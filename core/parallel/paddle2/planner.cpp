@@ -54,6 +54,8 @@ Result<ProcessMesh> checkRequest(const PlanRequest& request) {
         return fail(where, "there is no mesh to spread the program over: give 'meshes' or 'data_parallel'");
     if (request.zero != 0)
         return fail(where, "'zero' is modelled only for Paddle 3, and this is a Paddle 2 ProgramDesc");
+    if (request.pipeline && request.pipeline->virtualStages > 1)
+        return fail(where, "'virtual_stages' is modelled only for Paddle 3, and this is a Paddle 2 ProgramDesc");
     if (const auto names = reshardPlanners();
         !request.planner.empty() && std::ranges::count(names, request.planner) == 0)
         return fail(where, "there is no reshard planner '{}': they are {}", request.planner, listInWords(names));

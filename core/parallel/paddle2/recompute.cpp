@@ -1,92 +1,12 @@
-#include "base/text.h"
 #include "base/units.h"
 #include "parallel/paddle2/op_builder.h"
 #include "parallel/paddle2/passes.h"
+#include "parallel/recompute_segments.h"
 
 #include <algorithm>
 
 namespace shardscope::paddle2 {
 namespace {
-
-/// Indices into block 0, ascending.
-using Segment = std::vector<int>;
-
-Result<std::vector<Segment>> listedSegments(const Planning& job) {
-    std::map<OpRef, int> indexOf;
-    const std::vector<Op>& ops = job.program.blocks[0].ops;
-    for (int index = 0; index < std::ssize(ops); ++index)
-        if (ops[index].role == OpRole::Forward)
-            indexOf.try_emplace(ops[index].origin, index);
-    std::vector<Segment> segments;
-    std::set<int> taken;
-    for (const RecomputeSegment& listed : job.request.annotations.recompute) {
-        std::set<int> indices;
-        for (const int op : listed.ops) {
-            const auto found = indexOf.find({listed.block, op});
-            if (found == indexOf.end())
-                return fail(listed.where, "op {} of block {} cannot be recomputed: only forward ops of block 0 can", op,
-                            listed.block);
-            if (indices.insert(found->second).second && !taken.insert(found->second).second)
-                return fail(listed.where, "op {} is in two recompute segments", op);
-        }
-        if (!indices.empty() && *indices.rbegin() - *indices.begin() + 1 != std::ssize(indices))
-            return fail(listed.where, "the recompute segment from op {} to op {} has a gap: it must be one run of ops",
-                        ops[*indices.begin()].origin.index, ops[*indices.rbegin()].origin.index);
-        segments.emplace_back(indices.begin(), indices.end());
-    }
-    return segments;
-}
-
-std::vector<Segment> scopedSegments(const std::vector<Op>& ops) {
-    std::vector<Segment> segments;
-    std::string open;
-    for (int index = 0; index < std::ssize(ops); ++index) {
-        const std::string scope = ops[index].attributes.string("op_namescope").value_or("");
-        if (ops[index].role == OpRole::Forward && scope.starts_with("/auto_parallel/rc_")) {
-            if (scope != open)
-                segments.emplace_back();
-            segments.back().push_back(index);
-        }
-        open = scope;
-    }
-    return segments;
-}
-
-/// A segment runs from the first reader of one checkpoint to the last writer of the next.
-Result<std::vector<Segment>> checkpointSegments(const Planning& job) {
-    const std::vector<Op>& ops = job.program.blocks[0].ops;
-    std::map<VarId, int> firstReader, lastWriter;
-    for (int index = 0; index < std::ssize(ops); ++index) {
-        if (ops[index].role != OpRole::Forward)
-            continue;
-        for (const VarId id : ops[index].allInputs())
-            firstReader.try_emplace(id, index);
-        for (const VarId id : ops[index].allOutputs())
-            lastWriter[id] = index;
-    }
-    std::vector<std::pair<int, VarId>> checkpoints;
-    for (const std::string& name : job.request.annotations.checkpoints) {
-        const VarId id = job.program.find(name);
-        if (!firstReader.contains(id) && !lastWriter.contains(id)) {
-            std::vector<std::string> names;
-            for (const auto& [written, index] : lastWriter)
-                names.push_back(job.nameOf(written));
-            return fail(Location{job.program.file}, "the checkpoint '{}' is not a variable of the forward pass{}", name,
-                        suggestion(name, names));
-        }
-        checkpoints.emplace_back(lastWriter.contains(id) ? lastWriter[id] : -1, id);
-    }
-    std::ranges::sort(checkpoints);
-    std::vector<Segment> segments;
-    int start = 0;
-    for (const auto& [writer, id] : checkpoints) {
-        segments.emplace_back();
-        for (int index = start; index <= writer; ++index)
-            segments.back().push_back(index);
-        start = std::max(writer + 1, firstReader.contains(id) ? firstReader[id] : static_cast<int>(ops.size()));
-    }
-    return segments;
-}
 
 /// Which forward ops the loss depends on.
 std::vector<bool> opsOnPathToLoss(const Program& program, const Op& seed) {
@@ -106,7 +26,7 @@ std::vector<bool> opsOnPathToLoss(const Program& program, const Op& seed) {
 
 class Recomputer {
 public:
-    Recomputer(Planning& job, std::vector<Segment> segments)
+    Recomputer(Planning& job, std::vector<OpSegment> segments)
         : m_job(job), m_ops(job.program.blocks[0].ops), m_segments(std::move(segments)), m_before(m_ops.size()) {}
 
     /// Gives the number of ops that run twice.
@@ -238,7 +158,7 @@ private:
 
     Planning& m_job;
     std::vector<Op>& m_ops;
-    std::vector<Segment> m_segments;
+    std::vector<OpSegment> m_segments;
     /// The ops to put before each op.
     std::vector<std::vector<Op>> m_before;
     std::map<VarId, std::size_t> m_droppedIn;
@@ -248,18 +168,15 @@ private:
 } // namespace
 
 Result<std::string> insertRecompute(Planning& job) {
-    const Annotations& annotations = job.request.annotations;
     const std::vector<Op>& ops = job.program.blocks[0].ops;
-    std::vector<Segment> segments = !annotations.recompute.empty()     ? SS_TRY(listedSegments(job))
-                                    : !annotations.checkpoints.empty() ? SS_TRY(checkpointSegments(job))
-                                                                       : scopedSegments(ops);
+    std::vector<OpSegment> segments = SS_TRY(recomputeSegments(job.program, job.request.annotations));
     const auto seed = std::ranges::find(ops, OpRole::Backward, &Op::role);
     if (segments.empty() || seed == ops.end())
         return "";
     const std::vector<bool> onPath = opsOnPathToLoss(job.program, *seed);
-    for (Segment& segment : segments)
+    for (OpSegment& segment : segments)
         std::erase_if(segment, [&](int index) { return !onPath[index]; });
-    std::erase_if(segments, [](const Segment& segment) { return segment.size() < 2; });
+    std::erase_if(segments, [](const OpSegment& segment) { return segment.size() < 2; });
     std::ranges::sort(segments);
     if (segments.empty())
         return "";

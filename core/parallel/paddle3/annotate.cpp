@@ -74,7 +74,9 @@ Result<void> applyShards(Program& program, const Context& context) {
         variable.layout = layout;
         variable.annotated = true;
         variable.layoutReason =
-            fmt::format("The scenario puts it on mesh '{}' as {}.", shard.mesh, layout.placementsText());
+            fmt::format("{} puts it on mesh '{}' as {}.",
+                        context.tuning != nullptr && shard.where.file == program.file ? kModelReason : "The scenario",
+                        shard.mesh, layout.placementsText());
     }
     return {};
 }
@@ -92,11 +94,7 @@ Result<void> applyPlace(const Program& program, const Program& source, const Pla
         pin.views[id] = SS_TRY(checkedLayout(
             program.variable(id), {.variable = name, .mesh = place.mesh, .spec = spec, .where = place.where}, context));
     }
-    // The user counts the ops of the file, and not those that `train` put among them.
-    std::vector<OpRef> written;
-    for (const Op& op : source.blocks[place.block].ops)
-        if (op.reason.empty())
-            written.push_back(op.origin);
+    const std::vector<OpRef> written = writtenOps(source, place.block);
     for (const int index : place.ops) {
         if (index < 0 || index >= std::ssize(written))
             return fail(place.where, "op {} of block {} is placed, but that block has {}", index, place.block,
@@ -161,6 +159,15 @@ void reportUnevenSplits(const Program& program, Context& context) {
 }
 
 } // namespace
+
+std::vector<OpRef> writtenOps(const Program& source, int block) {
+    std::vector<OpRef> written;
+    for (const bool added : {false, true})
+        for (const Op& op : source.blocks[block].ops)
+            if (op.reason.empty() != added)
+                written.push_back(op.origin);
+    return written;
+}
 
 Result<void> annotate(Program& program, const Program& source, Context& context) {
     if (!context.placedByPaddle)

@@ -136,7 +136,7 @@ Result<void> Completion::spread(Op& op, const ProcessMesh* fixed) {
     Preferences preferences = preferencesOf(op, mesh, forward);
     if (pinned)
         bindViews(op, pin->second, preferences);
-    const std::optional<Rule> rule = ruleOf(m_program, op, m_producers.settingsOf(op));
+    const std::optional<Rule> rule = ruleOf(m_program, op, m_producers.settingsOf(op), m_context.tuning != nullptr);
     op.sharding = applyRule(m_program, op, mesh, rule, preferences);
     op.sharding->annotated = pinned;
     const OpSchema* schema = schemaOf(op);

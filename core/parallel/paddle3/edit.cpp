@@ -3,6 +3,7 @@
 #include "ops/control.h"
 #include "ops/evaluate.h"
 #include "ops/registry.h"
+#include "sim/executable.h"
 
 #include <algorithm>
 #include <set>
@@ -93,6 +94,31 @@ VarId firstOutput(const Op& op) {
     return firstOf(op.outputs);
 }
 
+std::string unitOf(const Op& op) {
+    const std::string scope = op.attributes.string("struct_name").value_or("");
+    return scope.substr(0, scope.find('/', 1) + 1);
+}
+
+bool crossesMeshes(const Op& op) {
+    return op.type == kReshard && op.sharding && op.sharding->inputs[0][0].mesh != op.sharding->outputs[0][0].mesh;
+}
+
+bool isGather(const Op& op) {
+    return op.type == kReshard && op.sharding && !crossesMeshes(op) &&
+           std::ranges::equal(op.sharding->inputs[0][0].placements, op.sharding->outputs[0][0].placements,
+                              [](const Placement& from, const Placement& to) {
+                                  return from == to || (from.isShard() && to.isReplicate());
+                              });
+}
+
+std::optional<std::pair<Placement, Placement>> placementsOverData(const Op& op) {
+    const auto axis =
+        op.type == kReshard && op.sharding && !crossesMeshes(op) ? op.sharding->mesh.axisNamed("dp") : std::nullopt;
+    if (!axis)
+        return std::nullopt;
+    return std::pair(op.sharding->inputs[0][0].placements[*axis], op.sharding->outputs[0][0].placements[*axis]);
+}
+
 void forEachOp(const Program& program, int block, const std::function<void(const Op&)>& visit) {
     for (const Op& op : program.blocks[block].ops) {
         visit(op);
@@ -114,6 +140,10 @@ std::vector<VarId> writtenInPlace(const Op& op) {
     for (const OpAlias& alias : aliasesOf(op))
         if (alias.writes)
             written.push_back(alias.input);
+    // A ProgramDesc names the variable on both sides.
+    for (const VarId id : op.dialect == Dialect::Desc ? op.allOutputs() : std::vector<VarId>())
+        if (std::ranges::count(op.allInputs(), id) > 0)
+            written.push_back(id);
     return written;
 }
 
@@ -147,6 +177,12 @@ std::vector<VarId> capturesOf(const Program& program, const Op& op) {
                 seen.insert(variable);
         });
     return captured;
+}
+
+std::vector<VarId> readsOf(const Program& program, const Op& op) {
+    std::vector<VarId> read = op.allInputs();
+    std::ranges::copy(capturesOf(program, op), std::back_inserter(read));
+    return read;
 }
 
 void substitute(Program& program, Op& op, const Substitution& substitution) {
@@ -249,6 +285,8 @@ Op serving(const Op& served, Op op, std::string reason) {
     op.reason = std::move(reason);
     if (const auto scope = served.attributes.string("struct_name"))
         op.attributes.set("struct_name", *scope);
+    if (const auto chunk = served.attributes.integer(kChunkAttribute))
+        op.attributes.set(kChunkAttribute, *chunk);
     return op;
 }
 

@@ -23,6 +23,15 @@ bool canMakePiece(const Op& op);
 /// The first operand or result, or `kNoVar`.
 VarId firstInput(const Op& op);
 VarId firstOutput(const Op& op);
+/// The outermost layer that the op belongs to, as "/layer.3/"; else "".
+std::string unitOf(const Op& op);
+
+/// A reshard from one mesh to another.
+bool crossesMeshes(const Op& op);
+/// A reshard within one mesh that only puts pieces together.
+bool isGather(const Op& op);
+/// For a reshard within one mesh: its placements along the axis "dp", before and after.
+std::optional<std::pair<Placement, Placement>> placementsOverData(const Op& op);
 
 /// Visits a block's ops in file order: an op, then the ops of its blocks.
 void forEachOp(const Program& program, int block, const std::function<void(const Op&)>& visit);
@@ -34,6 +43,8 @@ std::vector<VarId> writtenInPlace(const Op& op);
 std::vector<VarId> writesOf(const Program& program, const Op& op);
 /// The outer variables that an op's blocks read, once each and in order of first use.
 std::vector<VarId> capturesOf(const Program& program, const Op& op);
+/// Its operands, and then its captures.
+std::vector<VarId> readsOf(const Program& program, const Op& op);
 /// Changes what an op and its blocks read.
 void substitute(Program& program, Op& op, const Substitution& substitution);
 
@@ -65,7 +76,7 @@ Op pirOp(std::string_view type, const std::vector<VarId>& inputs, const std::vec
          Attributes attributes = {});
 /// A temporary with the type and layout of `model`, named after it.
 VarId addTemporary(Program& program, VarId model, std::string_view suffix, int block = 0);
-/// Gives an inserted op the role, origin and source line of the op that it serves.
+/// Gives an inserted op the role, origin, source line, layer and chunk of the op that it serves.
 Op serving(const Op& served, Op op, std::string reason);
 /// Says that the op takes and makes its variables as they are laid out. It stays unplaced if none has a layout.
 void shardAsVariables(const Program& program, Op& op);

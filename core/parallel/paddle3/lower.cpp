@@ -1,5 +1,7 @@
 #include "base/text.h"
+#include "ops/communication.h"
 #include "parallel/paddle3/passes.h"
+#include "sim/executable.h"
 
 #include <algorithm>
 #include <numeric>
@@ -37,12 +39,14 @@ Shape axesInOrder(std::size_t count) {
     return order;
 }
 
-/// One rank's steps of one move, as ops. Collectives work on axis 0, so other axes are brought there and back.
+/// One rank's steps of one move, as ops. Collectives work on axis 0, so other axes are brought there and back;
+/// but with `anyAxis` a gather or a scatter names its axis, as if the tensor were stored with that one first.
 class MoveLowering {
 public:
-    MoveLowering(Program& program, int block, std::vector<Op>& ops, Rings& rings, const Op& reshard, Rank rank)
+    MoveLowering(Program& program, int block, std::vector<Op>& ops, Rings& rings, const Op& reshard, Rank rank,
+                 bool anyAxis)
         : m_program(program), m_block(block), m_ops(ops), m_rings(rings), m_reshard(reshard), m_rank(rank),
-          m_stem(program.variable(firstOutput(reshard)).name) {}
+          m_anyAxis(anyAxis), m_stem(program.variable(firstOutput(reshard)).name) {}
 
     void run(const ReshardPlan& plan) {
         const auto found = plan.ranks.find(m_rank);
@@ -54,6 +58,7 @@ public:
         m_buffers.assign(own.buffers.size(), kNoVar);
         if (own.source != kNoBuffer)
             m_buffers[own.source] = firstInput(m_reshard);
+        m_sends = own.source != kNoBuffer;
         const std::size_t first = m_ops.size();
         for (const ReshardStep& step : own.steps) {
             m_reason = step.reason.empty() ? m_reshard.reason : m_reshard.reason + " " + asSentence(step.reason);
@@ -73,7 +78,15 @@ private:
 
     Op& add(Op op) {
         op.attributes.set("move", *m_reshard.attributes.find("move"));
-        return m_ops.emplace_back(serving(m_reshard, std::move(op), m_reason));
+        const Attributes& asked = m_reshard.attributes;
+        op = serving(m_reshard, std::move(op), m_reason);
+        if (asked.has(kLastMicroBatchAttribute))
+            op.attributes.set(kLastMicroBatchAttribute, true);
+        if (asked.has(kComputeStreamAttribute) && !op.attributes.has(kComputeStreamAttribute) && communicationOf(op))
+            op.attributes.set(kComputeStreamAttribute, false);
+        if (const auto chunk = asked.integer(kSenderChunkAttribute); chunk && m_sends)
+            op.attributes.set(kChunkAttribute, *chunk);
+        return m_ops.emplace_back(std::move(op));
     }
 
     VarId apply(std::string_view type, VarId input, Shape shape, Attributes attributes = {}) {
@@ -144,8 +157,11 @@ private:
         return output;
     }
 
-    Attributes groupOf(const ReshardStep& step) {
-        return attributesOf({{"ring_id", m_rings.of(step.group)}, {"nranks", std::ssize(step.group)}});
+    Attributes groupOf(const ReshardStep& step, std::int64_t axis) {
+        Attributes group = attributesOf({{"ring_id", m_rings.of(step.group)}, {"nranks", std::ssize(step.group)}});
+        if (axis != 0)
+            group.set("axis", axis);
+        return group;
     }
 
     VarId allReduce(VarId input, const ReshardStep& step) {
@@ -159,9 +175,10 @@ private:
         input = cast(piece.empty() ? reshape(input, {1}) : input, step.wire);
         const Shape sent = shapeOfVariable(input);
         Shape stacked = sent;
-        stacked.front() *= std::ssize(step.group);
-        const VarId all = cast(apply("pd_op.all_gather", input, stacked, groupOf(step)), m_dtype);
-        if (step.joinAxis == 0)
+        const int along = m_anyAxis ? std::max(step.joinAxis, 0) : 0;
+        stacked[along] *= std::ssize(step.group);
+        const VarId all = cast(apply("pd_op.all_gather", input, stacked, groupOf(step, along)), m_dtype);
+        if (step.joinAxis == along)
             return {all};
         std::vector<VarId> parts;
         for (std::size_t i = 0; i < step.group.size(); ++i)
@@ -188,11 +205,12 @@ private:
             return slice(allReduce(input, step), cut);
         }
         Shape swapped = axesInOrder(shapeOfVariable(input).size());
-        std::swap(swapped.front(), swapped[step.splitAxis]);
+        const int along = m_anyAxis ? step.splitAxis : 0;
+        std::swap(swapped[along], swapped[step.splitAxis]);
         input = transpose(input, swapped);
         Shape piece = shapeOfVariable(input);
-        piece.front() /= count;
-        VarId sum = apply("pd_op.reduce_scatter", input, piece, groupOf(step));
+        piece[along] /= count;
+        VarId sum = apply("pd_op.reduce_scatter", input, piece, groupOf(step, along));
         if (step.reduce == ReduceOp::Avg)
             sum = apply("pd_op.scale", sum, piece, attributesOf({{"scale", 1 / static_cast<double>(count)}}));
         return transpose(sum, swapped);
@@ -310,21 +328,24 @@ private:
     Rings& m_rings;
     const Op& m_reshard;
     Rank m_rank;
+    bool m_anyAxis;
     std::string m_stem;
     DType m_dtype = DType::Unknown;
     bool m_scrambles = false;
+    bool m_sends = false;
     std::string m_reason;
     std::vector<VarId> m_buffers;
     int m_temporaries = 0;
 };
 
-void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Rings& rings) {
+void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Rings& rings, bool anyAxis) {
     std::vector<Op> ops;
     for (Op& op : program.blocks[block].ops) {
         for (const int inner : op.blocks)
-            lowerBlock(program, inner, rank, moves, rings);
+            lowerBlock(program, inner, rank, moves, rings, anyAxis);
         if (op.type == kReshard)
-            MoveLowering(program, block, ops, rings, op, rank).run(*moves.plans[*op.attributes.integer("move")]);
+            MoveLowering(program, block, ops, rings, op, rank, anyAxis)
+                .run(*moves.plans[*op.attributes.integer("move")]);
         else
             ops.push_back(std::move(op));
     }
@@ -333,10 +354,10 @@ void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Ring
 
 } // namespace
 
-RankSpec lower(Program program, Rank rank, const Moves& moves) {
+RankSpec lower(Program program, Rank rank, const Moves& moves, const Context& context) {
     RankSpec spec;
     Rings rings(spec);
-    lowerBlock(program, 0, rank, moves, rings);
+    lowerBlock(program, 0, rank, moves, rings, context.tuning != nullptr);
     spec.main = std::make_shared<const Program>(compacted(std::move(program)));
     return spec;
 }

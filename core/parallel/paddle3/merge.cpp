@@ -58,12 +58,6 @@ private:
         VarId sum = kNoVar;
     };
 
-    std::vector<VarId> readsOf(const Op& op) const {
-        std::vector<VarId> read = op.allInputs();
-        std::ranges::copy(capturesOf(m_main, op), std::back_inserter(read));
-        return read;
-    }
-
     void findCrossings() {
         const std::vector<Op>& ops = m_main.blocks[0].ops;
         std::map<VarId, std::size_t> writers;
@@ -77,7 +71,7 @@ private:
                         writers[id] = index;
                 continue;
             }
-            for (const VarId id : readsOf(op))
+            for (const VarId id : readsOf(m_main, op))
                 if (const Variable& variable = m_main.variable(id); writers.contains(id) && !variable.persistable)
                     if (m_crossings
                             .try_emplace(id, Crossing{writers[id], index, variable.name,
@@ -172,7 +166,7 @@ private:
     }
 
     void readSums(Op& op, Averaging averaging) {
-        for (const VarId value : readsOf(op)) {
+        for (const VarId value : readsOf(m_main, op)) {
             const auto found = m_crossings.find(value);
             if (found == m_crossings.end() || m_read.contains(value))
                 continue;

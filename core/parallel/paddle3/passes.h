@@ -4,7 +4,7 @@
 // job, with whole shapes. A variable without a layout there is *unplaced*: each rank that needs it makes it for itself.
 
 #include "parallel/paddle3/edit.h"
-#include "parallel/plan.h"
+#include "parallel/tuning.h"
 #include "sharding/reshard.h"
 
 #include <set>
@@ -19,9 +19,23 @@ struct Pin {
     Location where;
 };
 
+/// Gradients that share a buffer, by name.
+struct GradientBucket {
+    std::string buffer;
+    std::vector<std::string> members;
+    /// The member that the backward pass completes last.
+    std::string lastWritten = {};
+};
+
+/// On a reshard: false puts its collectives on a side stream; and the chunk in which its source mesh sends.
+inline constexpr std::string_view kComputeStreamAttribute = "use_calc_stream";
+inline constexpr std::string_view kSenderChunkAttribute = "virtual_stage_of_sender";
+
 /// What the passes know beside the program. Ops go by their origin.
 struct Context {
     const PlanRequest& request;
+    /// Null for a plan that does only what Paddle's does.
+    const Tuning* tuning = nullptr;
     /// The placements are Paddle's own, and not spread from a scenario's annotations.
     bool placedByPaddle = false;
     /// The meshes in use, in the order of the pipeline's stages.
@@ -31,6 +45,9 @@ struct Context {
     std::set<OpRef> spread;
     /// Ops that ask for whole operands for want of a rule.
     std::set<OpRef> withoutRule;
+    /// The segment of each op that is to be recomputed.
+    std::map<OpRef, std::size_t> recomputed;
+    std::vector<GradientBucket> buckets;
     std::vector<Finding> findings;
 
     /// Only a program that Paddle placed meets Paddle's defects.
@@ -64,15 +81,22 @@ Result<void> cutToMicroBatch(Program& program, const Context& context);
 
 /// Checks the scenario's annotations and puts them on the program, and lists the meshes.
 Result<void> annotate(Program& program, const Program& source, Context& context);
+/// A block's ops as a scenario counts them: those of the file, and after them those that `train` put among them.
+std::vector<OpRef> writtenOps(const Program& source, int block);
 
 // complete.cpp
 
 /// Says for every op what it needs and makes: from its values where Paddle placed them, and else by our rules.
 Result<void> complete(Program& program, Context& context);
 
+// vocabulary.cpp
+
+/// Replaces the lookups and losses whose vocabulary is split by ops for one rank's part. Gives the ops that it changed.
+int splitVocabulary(Program& program, const Context& context);
+
 // zero.cpp
 
-/// Splits the optimizer's state over the data-parallel axis, and gives the number of parameters whose state it split.
+/// Splits over the data-parallel axis what the ZeRO stage asks for, and gives the number of parameters concerned.
 int splitOptimizerState(Program& program, Context& context);
 
 // merge.cpp
@@ -94,6 +118,20 @@ Op reshardOp(const Program& program, VarId input, const Layout& from, VarId outp
 /// Splits reshards that change both mesh and placements, drops those that change nothing, and shares equal ones.
 void tidy(Program& program, const Context& context);
 
+// interleave.cpp
+
+/// Tells each forward and backward op its chunk of an interleaved pipeline.
+Result<void> interleave(Program& program, const Context& context);
+
+// buckets.cpp
+
+/// What `mergeGradients` does, for a tuned plan: the seed takes the mean, so the update needs no copy of a sum.
+void sumGradientsInPlace(Program& main, Program& startup, int count);
+/// Replaces the reshards that sum gradients over dp by one for each bucket, and lists those in the context.
+void bucketGradients(Program& main, Program& startup, Context& context);
+/// Adds to a rank's startup the ops that lay its buckets' members end to end.
+void joinBuckets(Program& startup, const Program& dense, const Context& context);
+
 // moves.cpp
 
 struct Moves {
@@ -104,6 +142,20 @@ struct Moves {
 };
 /// Plans each reshard, and writes its index among the moves into its `move` attribute.
 Result<Moves> planMoves(Program& program, const Program& source, Context& context);
+
+// recompute.cpp
+
+/// Fills in `recomputed`, from the program as `normalize` leaves it.
+Result<void> findRecomputed(const Program& program, const Program& source, Context& context);
+/// Repeats each segment before the first backward op that needs it. Gives the number of copies.
+std::int64_t recompute(Program& program, const Context& context);
+/// The same for the gathers of ZeRO stage 3 and of a split sequence.
+std::int64_t regather(Program& program, const Context& context);
+
+// overlap.cpp
+
+/// Gives the number of reshards that it put on a side stream.
+std::int64_t overlapCalls(Program& program, const Context& context);
 
 // stages.cpp
 
@@ -123,7 +175,7 @@ void makeDense(Program& program, Rank rank, const Context& context);
 // lower.cpp
 
 /// Replaces each reshard of a dense program by the rank's steps of its plan, and fills in `main` and the groups.
-RankSpec lower(Program program, Rank rank, const Moves& moves);
+RankSpec lower(Program program, Rank rank, const Moves& moves, const Context& context);
 
 // startup.cpp
 

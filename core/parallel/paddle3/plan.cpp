@@ -4,6 +4,7 @@
 #include "parallel/paddle3/shapes.h"
 
 #include <algorithm>
+#include <array>
 
 namespace shardscope {
 namespace pir_plan {
@@ -23,9 +24,8 @@ Result<void> checkRequest(const PlanRequest& request) {
     const std::vector<std::string> planners = reshardPlanners();
     if (!request.planner.empty() && std::ranges::find(planners, request.planner) == planners.end())
         return fail("there is no planner '{}', only {}", request.planner, listInWords(planners));
-    if (request.zero < 0 || request.zero > 1)
-        return fail("ZeRO stage {} cannot be planned: only stage 1, which splits the optimizer's state, can",
-                    request.zero);
+    if (request.zero < 0 || request.zero > 3)
+        return fail("there is no ZeRO stage {}, only 1 to 3", request.zero);
     if (request.accumulate < 1 || (request.pipeline && request.pipeline->microBatches < 1))
         return fail("an update needs at least one step and one micro-batch");
     return {};
@@ -33,14 +33,16 @@ Result<void> checkRequest(const PlanRequest& request) {
 
 class Planner {
 public:
-    Planner(const PlanRequest& request, Progress& progress)
-        : m_request(request), m_progress(progress), m_context{.request = request} {}
+    Planner(const PlanRequest& request, const Tuning* tuning, Progress& progress)
+        : m_request(request), m_progress(progress), m_context{.request = request, .tuning = tuning} {}
 
     Result<ParallelPlan> run() {
         SS_TRY(checkRequest(m_request));
         m_plan.release = "3.3.1";
         SS_TRY(prepare());
-        SS_TRY(planWholeJob());
+        SS_TRY(placeTensors());
+        SS_TRY(insertReshards());
+        SS_TRY(orderOps());
         SS_TRY(planRanks());
         const std::vector<int> stages =
             stagesOfRanks(static_cast<Rank>(m_plan.ranks.size()), m_moves, *m_plan.source, m_context);
@@ -76,7 +78,8 @@ private:
         // Paddle's placements are wrong for unequal pieces, so correcting them means deriving them again.
         m_context.placedByPaddle =
             typed && !edited && !(m_request.corrected && std::ranges::any_of(m_main.variables(), isUneven));
-        reportUnused(typed && edited);
+        if (typed && edited)
+            reportDerivedAgain();
 
         const bool cuts = holdsWholeBatch(m_main, m_context);
         settleFeeds(m_main, m_context);
@@ -85,6 +88,7 @@ private:
         m_plan.stages.push_back(
             {"read", fmt::format("The program has {}.", formatCount(m_main.opCount(), "op")), {m_plan.source}});
         SS_TRY(normalize(m_main, m_context));
+        SS_TRY(findRecomputed(m_main, *m_plan.source, m_context));
         m_startup = wholeStartup(m_request.startup.get());
         makeTwin(cuts);
         if (!cuts)
@@ -94,21 +98,12 @@ private:
                          fmt::format("Shapes are those of one of {} micro-batches.", m_context.microBatches()));
     }
 
-    void reportUnused(bool overridesPaddle) {
-        const Annotations& annotations = m_request.annotations;
-        if (overridesPaddle)
-            m_context.findings.push_back(
-                {.code = "placements_derived_again",
-                 .message =
-                     "The scenario annotates a program that Paddle had placed, so only its feeds, parameters and "
-                     "reshards keep their placements, and the rest follows by Shardscope's rules.",
-                 .fix = "Remove 'shard' and 'place' to see Paddle's own plan."});
-        if (!annotations.recompute.empty() || !annotations.checkpoints.empty())
-            m_context.findings.push_back({.severity = Severity::Warning,
-                                          .code = "recompute_not_applied",
-                                          .message = "Recompute is planned only for a ProgramDesc, so this job keeps "
-                                                     "all its activations.",
-                                          .fix = "Capture the program with recompute enabled in Paddle's strategy."});
+    void reportDerivedAgain() {
+        m_context.findings.push_back(
+            {.code = "placements_derived_again",
+             .message = "The scenario annotates a program that Paddle had placed, so only its feeds, parameters and "
+                        "reshards keep their placements, and the rest follows by Shardscope's rules.",
+             .fix = "Remove 'shard' and 'place' to see Paddle's own plan."});
     }
 
     /// A program for a whole batch is its own judge. One for a micro-batch must merge its gradients too.
@@ -116,7 +111,7 @@ private:
         Program main = withoutDistribution(m_main);
         Program startup = m_startup;
         if (!holdsBatch && m_context.microBatches() > 1)
-            m_plan.twinPipeline = m_request.pipeline;
+            m_plan.twinPipeline = Pipeline{m_request.pipeline->schedule, m_context.microBatches()};
         if (const int count = holdsBatch ? m_request.accumulate : passesPerUpdate(); count > 1)
             mergeGradients(main, startup, count, nullptr);
         if (m_request.accumulate > 1)
@@ -126,35 +121,89 @@ private:
             m_plan.twin.startup = shared(std::move(startup));
     }
 
-    Result<void> planWholeJob() {
+    /// A pass with nothing to do is left out.
+    Result<void> keepIfAny(std::string name, std::int64_t count, std::string_view noun, std::string_view what) {
+        if (count == 0)
+            return {};
+        return keepStage(std::move(name), fmt::format("{}: {}.", what, formatCount(count, noun)));
+    }
+
+    Result<void> placeTensors() {
         SS_TRY(annotate(m_main, *m_plan.source, m_context));
         SS_TRY(complete(m_main, m_context));
         SS_TRY(keepStage("complete", m_context.spread.empty()
                                          ? "Every op has the placements that Paddle gave it or its values."
                                          : fmt::format("Placements spread to {}.",
                                                        formatCount(std::ssize(m_context.spread), "op"))));
-        if (m_request.zero == 1) {
+        const bool tuned = m_context.tuning != nullptr;
+        if (tuned)
+            SS_TRY(keepIfAny("vocabulary", splitVocabulary(m_main, m_context), "op",
+                             "Lookups and losses work on a rank's own part of the vocabulary"));
+        if (m_request.zero > 0) {
+            constexpr std::array kSplit = {"The optimizer's state is", "Gradients and the optimizer's state are",
+                                           "Weights, gradients and the optimizer's state are"};
             const int count = splitOptimizerState(m_main, m_context);
-            SS_TRY(keepStage("zero",
-                             fmt::format("The optimizer's state is split for {}.", formatCount(count, "parameter"))));
+            SS_TRY(keepStage(
+                "zero", fmt::format("{} split for {}.", kSplit[m_request.zero - 1], formatCount(count, "parameter"))));
         }
-        if (m_request.pipeline || m_request.accumulate > 1) {
+        if (tuned ? passesPerUpdate() == 1 : !m_request.pipeline && m_request.accumulate == 1)
+            return {};
+        if (tuned)
+            sumGradientsInPlace(m_main, m_startup, passesPerUpdate());
+        else
             mergeGradients(m_main, m_startup, passesPerUpdate(), &m_context);
-            SS_TRY(keepStage("gradient merge", fmt::format("Each update reads the gradients of {}.",
-                                                           formatCount(passesPerUpdate(), "pass", "passes"))));
-        }
+        return keepStage("gradient merge", fmt::format("Each update reads the gradients of {}.",
+                                                       formatCount(passesPerUpdate(), "pass", "passes")));
+    }
+
+    Result<void> insertReshards() {
         m_progress.begin("Planning reshards");
         partition(m_main, m_context);
         SS_TRY(keepStage("partition", fmt::format("With {}, every op gets its tensors as it needs them.",
                                                   formatCount(countReshards(m_main), "reshard"))));
         tidy(m_main, m_context);
+        const std::vector<Finding> earlier = m_context.findings;
+        SS_TRY(settleMoves());
+        SS_TRY(keepStage("tidy", fmt::format("Splitting, dropping and sharing leave {}.",
+                                             formatCount(countReshards(m_main), "reshard"))));
+        if (m_request.pipeline && m_request.pipeline->virtualStages > 1) {
+            SS_TRY(interleave(m_main, m_context));
+            SS_TRY(
+                keepStage("interleave", fmt::format("Each stage's ops fall into {} chunks, which 1F1B takes in turn.",
+                                                    m_request.pipeline->virtualStages)));
+        }
+        if (m_context.tuning != nullptr)
+            bucketGradients(m_main, m_startup, m_context);
+        if (m_context.buckets.empty())
+            return {};
+        m_context.findings = earlier;
+        SS_TRY(settleMoves());
+        return keepIfAny("buckets", std::ssize(m_context.buckets), "bucket",
+                         "Whole layers' gradients share a buffer, which one call sums over dp");
+    }
+
+    Result<void> settleMoves() {
         m_main = compacted(std::move(m_main));
         m_moves = SS_TRY(planMoves(m_main, *m_plan.source, m_context));
+        m_plan.layouts.clear();
         for (const Variable& variable : m_main.variables())
             if (variable.layout)
                 m_plan.layouts.emplace(variable.name, *variable.layout);
-        return keepStage("tidy", fmt::format("Splitting, dropping and sharing leave {}.",
-                                             formatCount(countReshards(m_main), "reshard")));
+        return {};
+    }
+
+    /// These copy and move ops. A copy of a reshard carries out the same move again.
+    Result<void> orderOps() {
+        if (!m_context.recomputed.empty())
+            SS_TRY(keepStage("recompute", fmt::format("The backward pass repeats {}, whose results need not be kept.",
+                                                      formatCount(recompute(m_main, m_context), "op"))));
+        SS_TRY(
+            keepIfAny("regather", regather(m_main, m_context), "reshard",
+                      "A rank keeps only its own part of what it gathered, and gathers again for the backward pass"));
+        if (m_context.tuning == nullptr || !m_context.tuning->overlap)
+            return {};
+        return keepIfAny("overlap", overlapCalls(m_main, m_context), "reshard",
+                         "The calls of dp start early, on a side stream");
     }
 
     Result<void> planRanks() {
@@ -194,9 +243,10 @@ private:
 
     RankSpec finishRank(Program dense, Rank rank) const {
         Program startup = startupOfRank(m_startup, m_main, dense, rank);
+        joinBuckets(startup, dense, m_context);
         if (m_request.accumulate > 1)
             updateEvery(dense, startup, m_request.accumulate);
-        RankSpec spec = lower(std::move(dense), rank, m_moves);
+        RankSpec spec = lower(std::move(dense), rank, m_moves, m_context);
         if (startup.opCount() > 0)
             spec.startup = shared(std::move(startup));
         return spec;
@@ -230,7 +280,11 @@ Place placeOf(const Program& program, const Op& op) {
 } // namespace pir_plan
 
 Result<ParallelPlan> planPaddle3(const PlanRequest& request, Progress& progress) {
-    return pir_plan::Planner(request, progress).run();
+    return pir_plan::Planner(request, nullptr, progress).run();
+}
+
+Result<ParallelPlan> planPaddle3(const PlanRequest& request, const Tuning& tuning, Progress& progress) {
+    return pir_plan::Planner(request, &tuning, progress).run();
 }
 
 } // namespace shardscope

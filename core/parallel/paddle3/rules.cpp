@@ -26,9 +26,10 @@ bool isAnyOf(std::string_view name, std::initializer_list<std::string_view> name
 /// Gives letters to the ports of a forward op, from the shapes that it or its gradient op has for them.
 class Lettering {
 public:
-    Lettering(const Program& program, const Op& op, const OpSchema& schema, const Attributes& settings)
+    Lettering(const Program& program, const Op& op, const OpSchema& schema, const Attributes& settings,
+              bool splitsVocabulary)
         : m_program(program), m_op(op), m_forward(schema.forward != nullptr ? *schema.forward : schema),
-          m_isGradient(schema.forward != nullptr), m_settings(settings) {}
+          m_isGradient(schema.forward != nullptr), m_splitsVocabulary(splitsVocabulary), m_settings(settings) {}
 
     std::optional<Rule> rule() {
         if (m_forward.inputs.empty() || m_forward.outputs.empty() || !collectShapes() || !nameAxes())
@@ -128,8 +129,12 @@ private:
         const Shape* result = shapeOf(out());
         if (m_forward.pattern == OpPattern::Optimizer)
             return x != nullptr && !isAnyOf(name, {"lamb", "lars_momentum", "dpsgd"}) && optimizer(*x);
+        if (name == "fused_rotary_position_embedding" || name == "flash_attn")
+            return attention();
         if (x == nullptr || result == nullptr)
             return false;
+        if (m_splitsVocabulary && isAnyOf(name, {"embedding", "c_embedding", "cross_entropy_with_softmax"}))
+            return name.ends_with("embedding") ? splitRows(*result) : splitClasses(*x);
         m_linear = m_forward.pattern == OpPattern::Reshape ||
                    isAnyOf(name, {"add", "subtract", "add_n", "assign", "transpose", "sum", "mean", "slice"}) ||
                    (name == "scale" && m_settings.real("bias").value_or(0) == 0);
@@ -152,7 +157,7 @@ private:
             const std::size_t count = std::max(x->size(), result->size());
             return alongAxes(axes("axis", count), count);
         }
-        if (isAnyOf(name, {"triu", "tril"}) && x->size() >= 2)
+        if (isAnyOf(name, {"triu", "tril", "fused_softmax_mask_upper_triangle"}) && x->size() >= 2)
             return alongAxes(Shape{std::ssize(*x) - 2, std::ssize(*x) - 1}, x->size());
         if (isAnyOf(name, {"slice", "strided_slice"}))
             return slice(*x, *result);
@@ -164,6 +169,10 @@ private:
             return lookUp(*x, *result);
         if (name == "layer_norm")
             return layerNorm(*x);
+        if (name == "group_norm")
+            return bySample();
+        if (name == "rms_norm")
+            return rmsNorm(*x);
         if (isAnyOf(name, {"conv2d", "depthwise_conv2d", "pool2d"}))
             return image(*x);
         return false;
@@ -336,6 +345,57 @@ private:
         return true;
     }
 
+    /// Each sample is worked on alone, and with all of the scale and the bias.
+    bool bySample() {
+        for (const auto& [port, shape] : m_shapes) {
+            Letters& letters = m_letters[port] = lettersFor(port == "scale" || port == "bias" ? 0 : 1);
+            letters.resize(shape.size(), kWhole);
+        }
+        return true;
+    }
+
+    bool rmsNorm(const Shape& x) {
+        const std::size_t normalized =
+            std::max<std::size_t>(m_settings.integers("normalized_shape").value_or(Shape()).size(), 1);
+        for (const auto& [port, shape] : m_shapes) {
+            Letters& letters = m_letters[port] =
+                lettersFor(port == "scale" ? 0 : x.size() - std::min(normalized, x.size()));
+            letters.resize(shape.size(), kWhole);
+        }
+        return !m_settings.has("begin_norm_axis");
+    }
+
+    /// Tensors are [batch, position, head, feature], and split by batch and head. Keys may have fewer heads.
+    bool attention() {
+        for (const auto& [port, shape] : m_shapes) {
+            if (isAnyOf(port, {"q", "k", "v", "out", "out_q", "out_k", "out_v"}))
+                m_letters[port] = {0, kWhole, 1, kWhole};
+            else if (port == "softmax_lse")
+                m_letters[port] = {0, 1, kWhole};
+            else if (port == "seed_offset" || (port == "softmax" && elementCount(shape) == 0))
+                m_letters[port] = Letters(shape.size(), kWhole);
+        }
+        m_rule.reduce.reset();
+        return !m_settings.flag("time_major").value_or(false) && m_settings.real("dropout").value_or(0) == 0;
+    }
+
+    /// A rank gives zeros for the rows that it lacks, which leaves a Partial sum. Whole tables need no sum.
+    bool splitRows(const Shape& result) {
+        const int column = static_cast<int>(result.size()) - 1;
+        m_letters["x"] = lettersFor(column);
+        m_letters["out"] = lettersFor(result.size());
+        m_letters["weight"] = {static_cast<int>(m_op.attributes.integer(kTablesAxisAttribute).value_or(column + 1)),
+                               column};
+        return true;
+    }
+
+    bool splitClasses(const Shape& logits) {
+        const Letters all = m_letters["input"] = m_letters["softmax"] = lettersFor(logits.size());
+        m_letters["label"] = m_letters["loss"] = withWhole(all, {std::ssize(logits) - 1});
+        m_rule.reduce.reset();
+        return true;
+    }
+
     /// Images split by batch. A plain convolution also splits by channel, as a matmul does by k and n.
     bool image(const Shape& x) {
         if (x.size() != 4)
@@ -372,6 +432,7 @@ private:
     const Op& m_op;
     const OpSchema& m_forward;
     bool m_isGradient;
+    bool m_splitsVocabulary;
     const Attributes& m_settings;
     /// By the forward op's port.
     std::map<std::string, Shape> m_shapes;
@@ -384,9 +445,9 @@ private:
 
 } // namespace
 
-std::optional<Rule> ruleOf(const Program& program, const Op& op, const Attributes& settings) {
+std::optional<Rule> ruleOf(const Program& program, const Op& op, const Attributes& settings, bool splitsVocabulary) {
     const OpSchema* schema = schemaOf(op);
-    return schema == nullptr ? std::nullopt : Lettering(program, op, *schema, settings).rule();
+    return schema == nullptr ? std::nullopt : Lettering(program, op, *schema, settings, splitsVocabulary).rule();
 }
 
 } // namespace shardscope::pir_plan

@@ -28,6 +28,11 @@ struct Rule {
 };
 
 /// Nothing if the op has no rule, or if its shapes or settings are not known. `settings` has canonical names.
-std::optional<Rule> ruleOf(const Program& program, const Op& op, const Attributes& settings);
+/// `splitsVocabulary` lets a table's rows and a loss's classes be split, which `splitVocabulary` must then follow up.
+std::optional<Rule> ruleOf(const Program& program, const Op& op, const Attributes& settings,
+                           bool splitsVocabulary = false);
+
+/// On a lookup in several tables that lie end to end: the axis of its ids that has an entry for each table.
+inline constexpr std::string_view kTablesAxisAttribute = "tables_axis";
 
 } // namespace shardscope::pir_plan

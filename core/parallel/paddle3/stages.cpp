@@ -69,7 +69,9 @@ std::vector<int> stagesOfRanks(Rank rankCount, const Moves& moves, const Program
              .message = fmt::format("Paddle refuses a 1F1B schedule with {} for {} stages.",
                                     formatCount(context.microBatches(), "micro-batch", "micro-batches"), stages.size()),
              .fix = fmt::format("Use at least {} micro-batches, or the FThenB schedule.", stages.size())});
-    for (std::size_t i = 0; i < moves.moves.size() && context.microBatches() > 1; ++i)
+    // Interleaved chunks go round the stages, and `interleave` has checked their order.
+    const bool checksFlow = context.microBatches() > 1 && context.request.pipeline->virtualStages == 1;
+    for (std::size_t i = 0; checksFlow && i < moves.moves.size(); ++i)
         if (moves.roles[i] != OpRole::Optimize && goesAgainstTheFlow(*moves.plans[i], moves.roles[i], stageOf)) {
             reportFlow(moves.moves[i], source, context);
             return context.hasDefects() ? stageOf : std::vector<int>(rankCount, 0);

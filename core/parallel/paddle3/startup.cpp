@@ -36,6 +36,29 @@ Op sliceInPlace(VarId id, const Shape& whole, const Region& piece) {
     return pirOp("pd_op.slice", {id}, {id}, attributesOf({{"axes", axes}, {"starts", starts}, {"ends", ends}}));
 }
 
+/// For a cast from one piece of state to another, such as a master weight: where the rank's piece of the result lies
+/// in its piece of the operand. Nothing for any other op, or if it does not lie within.
+std::optional<Region> pieceWithinOperand(const Op& op, const Program& startup, const Program& wholeJob, Rank rank) {
+    if (op.dialect != Dialect::Desc || canonicalName(op) != "cast")
+        return std::nullopt;
+    std::vector<Region> regions;
+    for (const VarId id : {firstInput(op), firstOutput(op)}) {
+        const VarId state = wholeJob.find(startup.variable(id).name);
+        if (state == kNoVar || !wholeJob.variable(state).layout ||
+            !wholeJob.variable(state).layout->mesh.contains(rank))
+            return std::nullopt;
+        regions.push_back(wholeJob.variable(state).layout->regionOf(*wholeJob.variable(state).shape, rank));
+    }
+    Region within;
+    for (std::size_t axis = 0; axis < regions[0].size(); ++axis) {
+        const Interval outer = regions[0][axis], inner = regions[1][axis];
+        if (inner.start < outer.start || inner.end > outer.end)
+            return std::nullopt;
+        within.push_back({inner.start - outer.start, inner.end - outer.start});
+    }
+    return within;
+}
+
 } // namespace
 
 Program wholeStartup(const Program* startup) {
@@ -56,12 +79,21 @@ Program startupOfRank(Program startup, const Program& wholeJob, const Program& d
     dropUnneeded(startup, dense);
     std::vector<Op>& ops = startup.blocks[0].ops;
     std::map<VarId, std::vector<std::size_t>> touches;
-    for (std::size_t index = 0; index < ops.size(); ++index)
-        for (const std::vector<VarId>& side : {ops[index].allInputs(), ops[index].allOutputs()})
+    std::multimap<std::size_t, Op> cuts;
+    const std::string keepsPiece = "This rank keeps only its piece.";
+    for (std::size_t index = 0; index < ops.size(); ++index) {
+        const Op& op = ops[index];
+        if (const std::optional<Region> within = pieceWithinOperand(op, startup, wholeJob, rank)) {
+            const Shape& operand = *dense.variable(dense.find(startup.variable(firstInput(op)).name)).shape;
+            startup.variable(firstOutput(op)).shape = shapeOf(*within);
+            if (shapeOf(*within) != operand)
+                cuts.emplace(index, serving(op, sliceInPlace(firstOutput(op), operand, *within), keepsPiece));
+            continue;
+        }
+        for (const std::vector<VarId>& side : {op.allInputs(), op.allOutputs()})
             for (const VarId id : side)
                 touches[id].push_back(index);
-
-    std::multimap<std::size_t, Op> cuts;
+    }
     for (const auto& [id, indices] : touches) {
         Variable& variable = startup.variable(id);
         const VarId own = dense.find(variable.name);
@@ -85,8 +117,7 @@ Program startupOfRank(Program startup, const Program& wholeJob, const Program& d
             startup.variable(value).layout = variable.layout;
         } else {
             cuts.emplace(indices.back(),
-                         serving(last, sliceInPlace(id, *whole, variable.layout->regionOf(*whole, rank)),
-                                 "This rank keeps only its piece."));
+                         serving(last, sliceInPlace(id, *whole, variable.layout->regionOf(*whole, rank)), keepsPiece));
         }
     }
     std::vector<Op> cut;
