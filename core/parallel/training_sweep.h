@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/registry.h"
 #include "parallel/paddle3/edit.h"
 #include "parallel/training_parts.h"
 

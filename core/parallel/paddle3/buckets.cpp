@@ -178,6 +178,13 @@ void sumGradientsInPlace(Program& main, Program& startup, int count) {
     for (const Op& op : main.blocks[0].ops)
         for (const VarId id : op.role == OpRole::Optimize ? op.allInputs() : std::vector<VarId>())
             readByUpdate.insert(id);
+    if (count == 1) {
+        for (const Op& op : main.blocks[0].ops)
+            for (const VarId gradient : op.role == OpRole::Backward ? op.allOutputs() : std::vector<VarId>())
+                if (readByUpdate.contains(gradient) && main.variable(gradient).kind == VarKind::Dense)
+                    keepBetweenSteps(main.variable(gradient), startup);
+        return;
+    }
     Op& seed = *std::ranges::find(main.blocks[0].ops, OpRole::Backward, &Op::role);
     setCanonicalAttribute(seed, "value", canonicalAttributes(seed).real("value").value_or(1) / count);
     seed.reason += fmt::format(" Each of {} micro-batches counts for its share of the mean.", count);

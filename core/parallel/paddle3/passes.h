@@ -126,6 +126,7 @@ Result<void> interleave(Program& program, const Context& context);
 // buckets.cpp
 
 /// What `mergeGradients` does, for a tuned plan: the seed takes the mean, so the update needs no copy of a sum.
+/// With a count of 1, the gradients themselves keep their memory from step to step.
 void sumGradientsInPlace(Program& main, Program& startup, int count);
 /// Replaces the reshards that sum gradients over dp by one for each bucket, and lists those in the context.
 void bucketGradients(Program& main, Program& startup, Context& context);

@@ -146,11 +146,11 @@ private:
             SS_TRY(keepStage(
                 "zero", fmt::format("{} split for {}.", kSplit[m_request.zero - 1], formatCount(count, "parameter"))));
         }
-        if (tuned ? passesPerUpdate() == 1 : !m_request.pipeline && m_request.accumulate == 1)
-            return {};
         if (tuned)
             sumGradientsInPlace(m_main, m_startup, passesPerUpdate());
-        else
+        if (tuned ? passesPerUpdate() == 1 : !m_request.pipeline && m_request.accumulate == 1)
+            return {};
+        if (!tuned)
             mergeGradients(m_main, m_startup, passesPerUpdate(), &m_context);
         return keepStage("gradient merge", fmt::format("Each update reads the gradients of {}.",
                                                        formatCount(passesPerUpdate(), "pass", "passes")));

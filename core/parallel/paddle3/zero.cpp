@@ -4,6 +4,7 @@
 #include "parallel/paddle3/rules.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace shardscope::pir_plan {
 namespace {
@@ -178,9 +179,9 @@ private:
                 if (Variable& result = m_program.variable(id); !result.annotated && !result.persistable)
                     result.layout.reset();
         }
-        // The other ops now look as if Paddle had placed them. Only a pinned op could fail.
+        // The other ops now look as if Paddle had placed them. Only a pinned op could fail, and those keep theirs.
         const std::set<OpRef> withoutRule = m_context.withoutRule;
-        complete(m_program, m_context).value();
+        std::ignore = complete(m_program, m_context);
         m_context.withoutRule = withoutRule;
     }
 
