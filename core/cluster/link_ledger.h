@@ -14,6 +14,8 @@ class LinkLedger {
 public:
     /// Groups are numbered from 0 as they are added. A channel's members are its sender and its receiver.
     void addGroup(const Cluster& cluster, std::span<const Rank> members, bool isChannel);
+    /// Whether another group uses one of its links, so that the order of booking matters.
+    bool isShared(std::size_t group) const { return m_groups[group].sharesWithin || m_groups[group].sharesNics; }
     /// Books a call of a group, and gives how much longer it takes than `price.time`.
     Nanos book(std::size_t group, const CallPrice& price, Moment start);
 

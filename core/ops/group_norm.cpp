@@ -21,8 +21,8 @@ Result<void> groupNorm(Call& call) {
         return fail("{} channels cannot fall into {} equal groups", channels, groups);
     SS_TRY(call.expect("scale", {channels}));
     SS_TRY(call.expect("bias", {channels}));
-    SS_TRY(call.expect("y_grad", shape));
-    call.declareLike("y", x);
+    SS_TRY(call.expect("out_grad", shape));
+    call.declareLike("out", x);
     for (const std::string_view port : {"mean", "variance"})
         call.declare(port, x.dtype() == DType::Float64 ? x.dtype() : DType::Float32, {shape[0], groups});
     const double epsilon = call.real("epsilon");
@@ -49,13 +49,13 @@ Result<void> groupNorm(Call& call) {
         const Reals bias = call.has("bias") ? call.elements("bias") : Reals(channels, 0.0);
         for (std::int64_t i = 0; i < x.count(); ++i)
             out[i] = out[i] * scale[channelOf(i)] + bias[channelOf(i)];
-        call.fill("y", std::move(out));
+        call.fill("out", std::move(out));
         call.fill("mean", mean);
         call.fill("variance", variance);
         return {};
     }
 
-    Reals gradient = call.elements("y_grad"), scaleGradient(channels, 0.0), biasGradient(channels, 0.0);
+    Reals gradient = call.elements("out_grad"), scaleGradient(channels, 0.0), biasGradient(channels, 0.0);
     for (std::int64_t i = 0; i < x.count(); ++i) {
         scaleGradient[channelOf(i)] += gradient[i] * out[i];
         biasGradient[channelOf(i)] += gradient[i];
@@ -74,13 +74,14 @@ Result<void> groupNorm(Call& call) {
 } // namespace
 
 void addGroupNorm(Registry& registry) {
-    registry.add({.name = "group_norm",
-                  .inputs = "x scale? bias?",
-                  .outputs = "y mean variance",
-                  .attributes = "epsilon=1e-5 groups=-1 data_format:data_layout=NCHW",
-                  .rule = groupNorm,
-                  .gradient = {"x scale bias~ y?~ mean? variance? y_grad", "x_grad scale_grad bias_grad", groupNorm},
-                  .flops = 8});
+    registry.add(
+        {.name = "group_norm",
+         .inputs = "x scale? bias?",
+         .outputs = "out:Y mean variance",
+         .attributes = "epsilon=1e-5 groups=-1 data_format:data_layout=NCHW",
+         .rule = groupNorm,
+         .gradient = {"x scale bias~ out?~ mean? variance? out_grad", "x_grad scale_grad bias_grad", groupNorm},
+         .flops = 8});
 }
 
 } // namespace shardscope::ops

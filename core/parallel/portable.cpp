@@ -41,6 +41,9 @@ public:
         : m_program(std::move(program)), m_spec(spec), m_rank(rank) {}
 
     Program run() {
+        // Paddle's lookup in a part of a table has only a dense gradient.
+        for (VarId id = 0; id < std::ssize(m_program.variables()); ++id)
+            m_program.variable(id).kind = VarKind::Dense;
         for (const Op& op : std::exchange(m_program.blocks[0].ops, {})) {
             m_op = &op;
             if (const std::optional<CommOp> comm = communicationOf(op))
@@ -62,7 +65,7 @@ private:
     }
 
     void add(Op op) {
-        op = pir_plan::serving(*m_op, std::move(op), m_op->reason);
+        op = pir_plan::serving(*m_op, completed(std::move(op)), m_op->reason);
         if (m_op->attributes.has(kLastMicroBatchAttribute))
             op.attributes.set(kLastMicroBatchAttribute, true);
         m_program.blocks[0].ops.push_back(std::move(op));
@@ -215,7 +218,7 @@ private:
         } else if (name == "take_shard") {
             const std::int64_t axis = *settings.integer("axis");
             apply(
-                "slice", {{"x", op.allInputs()}},
+                "slice", {{"input", op.allInputs()}},
                 attributesOf(
                     {{"axes", Shape{axis}}, {"starts", Shape{start}}, {"ends", Shape{start + shapeOf(result)[axis]}}}),
                 result);
@@ -231,17 +234,26 @@ private:
         } else if (name == "share_data") {
             apply("assign", {{"x", {firstInput(op)}}}, {}, result);
         } else {
-            add(completed(inDialect(op, Dialect::Desc), name, start));
+            Op plain = inDialect(op, Dialect::Desc);
+            if (name.starts_with("c_embedding")) {
+                plain.attributes.set("start_index", start);
+                plain.attributes.erase("is_sparse");
+            }
+            add(std::move(plain));
         }
     }
 
     /// With the attributes that Paddle asks for and our own kernels do without.
-    Op completed(Op op, std::string_view name, std::int64_t start) const {
-        if (name.starts_with("c_embedding"))
-            op.attributes.set("start_index", start);
-        if (name == "coalesce_tensor") {
+    Op completed(Op op) const {
+        if (op.type == "cast")
+            op.attributes.set("in_dtype", std::int64_t{descCodeOf(m_program.variable(firstInput(op)).dtype)});
+        if (op.type == "coalesce_tensor") {
             op.attributes.set("copy_data", true);
             op.attributes.set("use_align", false);
+        }
+        if (const auto values = op.attributes.integers("values"); values && op.type == "assign_value") {
+            op.attributes.erase("values");
+            op.attributes.set("int64_values", *values);
         }
         return op;
     }

@@ -67,6 +67,10 @@ bool Engine::run() {
             for (Completion& completion : batch)
                 wake({process, {completion.end, std::move(completion)}});
             batch.clear();
+        } else if (!m_contenders.empty()) {
+            const GroupId group = std::get<2>(m_contenders.top());
+            m_contenders.pop();
+            complete(group);
         } else if (!m_timed.empty()) {
             wake(m_timed.extract(m_timed.begin()).mapped());
         } else {
@@ -117,8 +121,20 @@ void Engine::join(CallRequest request) {
         state.open.push_back({std::vector<CallRequest>(members)});
     Gathering& gathering = state.open[index];
     gathering.requests[request.position] = std::move(request);
-    if (++gathering.joined == members && index == 0 && allAgree(gathering.requests))
-        complete(group);
+    if (++gathering.joined == members && index == 0)
+        begin(group);
+}
+
+/// The group's first open call has all its members.
+void Engine::begin(GroupId group) {
+    const GroupState& state = m_groups[group];
+    const Gathering& gathering = state.open.front();
+    if (!allAgree(gathering.requests))
+        return;
+    if (!m_links.isShared(group))
+        return complete(group);
+    const Moment last = std::ranges::max_element(gathering.requests, {}, &CallRequest::arrival)->arrival;
+    m_contenders.emplace(std::max(last, state.lastEnd), describeCall(group, gathering).bytes, group);
 }
 
 Call Engine::describeCall(GroupId group, const Gathering& gathering) const {
@@ -174,6 +190,8 @@ void Engine::complete(GroupId group) {
     state.open.erase(state.open.begin());
     ++state.completed;
     state.lastEnd = call.end;
+    if (!state.open.empty() && state.open.front().joined == members.size())
+        begin(group);
 }
 
 void Engine::post(Message message, const Link& link, Moment time) {

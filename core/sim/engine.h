@@ -8,6 +8,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <map>
+#include <queue>
 
 namespace shardscope {
 
@@ -74,6 +75,7 @@ private:
 
     GroupId addGroup(std::vector<Rank> members, bool isChannel);
     Call describeCall(GroupId group, const Gathering& gathering) const;
+    void begin(GroupId group);
     void complete(GroupId group);
     void wake(const Delivery& delivery);
     void close();
@@ -98,6 +100,11 @@ private:
     /// Each process's calls that have ended, and the processes that have some. These go first, in any order.
     std::vector<std::vector<Completion>> m_inboxes;
     std::vector<ProcessId> m_ready;
+    /// The groups whose next call has all its members and shares links, by its start. They are booked in that order
+    /// once nobody can go on, so that no call gives way to a later one. Ties go by bytes, so that alike groups fare
+    /// alike.
+    using Contender = std::tuple<Moment, Bytes, GroupId>;
+    std::priority_queue<Contender, std::vector<Contender>, std::greater<>> m_contenders;
     /// By time, and then by order of making.
     std::multimap<Moment, Delivery> m_timed;
 

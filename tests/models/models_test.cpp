@@ -71,7 +71,7 @@ private slots:
     }
 
     void predictionAgreesWithTheRun() {
-        const std::string gpt = "layers: 8, hidden: 4096, heads: 32, sequence: 2048, dtype: float16, global_batch: 8";
+        const std::string gpt = "layers: 4, hidden: 4096, heads: 32, sequence: 2048, dtype: float16, global_batch: 8";
         const std::vector<std::pair<std::string, std::string>> jobs = {
             {gpt, "dp: 2, mp: 4, pp: 2"},
             {gpt + ", recompute: true", "mp: 8, pp: 3"},
@@ -158,6 +158,18 @@ private slots:
             QCOMPARE(std::ranges::count_if(summary->oddness(), &Oddness::odd), 1);
             QVERIFY(summary->oddness()[77].kind == Oddness::Kind::ComputesMore);
         }
+    }
+
+    /// The calls of mp and dp want the same links, and the order in which the simulator reaches ranks must not show.
+    void alikeRanksThatShareLinksAreNotOdd() {
+        const WorkspacePtr workspace = must(openModel("model: {type: llama, layers: 4, hidden: 5120, heads: 40, "
+                                                      "sequence: 4096, dtype: bfloat16, flash_attention: true, "
+                                                      "global_batch: 8, recompute: true}\nparallel: {dp: 4, mp: 2, "
+                                                      "zero: 3, sequence_parallel: true, route: direct}"));
+        const auto summary = RecordingSummary::build(workspace->recording);
+        QCOMPARE(std::ranges::count_if(summary->oddness(), &Oddness::odd), 0);
+        for (Rank rank = 1; rank < 8; ++rank)
+            QCOMPARE(summary->totals()[rank].wait, summary->totals()[0].wait);
     }
 
     void badLayoutsNameTheirRule() {

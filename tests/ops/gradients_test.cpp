@@ -114,8 +114,7 @@ void addLayerCases(std::vector<OpCase>& cases, Drawer& any) {
     cases.push_back({"layer_norm", {{"x", any({2, 2, 2})}, {"scale", any({4})}, {"bias", any({4})}}});
     cases.push_back({"group_norm",
                      {{"x", any({2, 4, 3})}, {"scale", any({4})}, {"bias", any({4})}},
-                     {{"groups", std::int64_t{2}}},
-                     {"y"}});
+                     {{"groups", std::int64_t{2}}}});
     cases.push_back({"batch_norm",
                      {{"x", any({3, 2, 2})},
                       {"mean", any({2})},

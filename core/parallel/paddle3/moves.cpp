@@ -52,6 +52,11 @@ private:
                         .planner = m_context.planner(),
                         .consumerHasNoRule = op.attributes.flag("no_rule").value_or(false),
                         .reason = op.reason};
+        // Paddle's planner gathers a whole tensor to split it anew, where a tuned job would exchange pieces.
+        if (const auto change = placementsOverData(op);
+            change && change->first.isShard() && change->second.isShard() && change->first != change->second &&
+            m_context.tuning != nullptr && m_context.request.planner.empty())
+            move.planner = "cheapest";
         if (move.reason.empty())
             move.reason = fmt::format("The program reshards '{}' to {}.", move.variable, move.to.text());
         const Location where = m_program.locationOf(op);

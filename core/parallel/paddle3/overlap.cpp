@@ -76,6 +76,9 @@ private:
         }
     }
 
+    /// A layer's gradients are summed together, once it has made them all.
+    std::size_t endOfRun(std::size_t index) const { return std::max(m_runs[m_runOf[index]].end, index + 1); }
+
     Op& aside(std::size_t index, std::string_view why) {
         Op& op = m_ops[index];
         op.attributes.set(kComputeStreamAttribute, false);
@@ -114,7 +117,7 @@ private:
             if (const auto chunk = m_ops[writer->second].attributes.integer(kChunkAttribute))
                 sum.attributes.set(kChunkAttribute, *chunk);
             const auto delayed = m_delayedTo.find(writer->second);
-            moveTo(index, delayed != m_delayedTo.end() ? delayed->second : writer->second + 1);
+            moveTo(index, delayed != m_delayedTo.end() ? delayed->second : endOfRun(writer->second));
             return;
         }
         const std::vector<std::size_t>& readers = m_readers[firstOutput(op)];
@@ -124,6 +127,7 @@ private:
         if (op.role != OpRole::Backward || !std::ranges::all_of(readers, addsToSum))
             return;
         aside(index, "while the backward pass goes on");
+        moveTo(index, endOfRun(index));
         // What adds the result to the micro-batches' sum comes a layer later, by when it has arrived.
         for (const std::size_t reader : readers) {
             const std::size_t run = m_runOf[reader];
