@@ -35,12 +35,15 @@ void addModelRows(const Workspace& workspace, TextTable& table) {
             {"model", fmt::format("{}, at {} of peak flops", describeModel(report->job.model, report->step.parameters),
                                   formatPercent(report->step.utilization))});
         table.rows.push_back({"layout", describeLayout(report->job)});
+        table.rows.push_back(
+            {"route", report->route == Route::Passes ? "split by the passes" : "written directly, without the passes"});
     }
 }
 
 void addModelJson(const Workspace& workspace, Json& json) {
     if (const std::optional<ModelReport> report = reportOfModel(workspace)) {
         Json& model = json["model"] = layoutJson(report->job, report->step);
+        model["route"] = report->route == Route::Passes ? "passes" : "direct";
         model["parameters"] = report->step.parameters;
         for (const MemoryByKind& stage : report->step.stages)
             model["stage_memory_bytes"].push_back(memoryByKindJson(stage));

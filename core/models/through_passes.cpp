@@ -1,6 +1,7 @@
 #include "models/through_passes.h"
 
 #include "base/units.h"
+#include "cluster/cost_model.h"
 #include "models/outline.h"
 #include "models/programs.h"
 #include "models/unit_writer.h"
@@ -177,7 +178,7 @@ bool ModelEdits::empty() const {
            annotations.recompute.empty() && annotations.checkpoints.empty();
 }
 
-Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits) {
+Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits, const Cluster& cluster) {
     using namespace models;
     SS_TRY(checkLayout(job.model, job.layout));
     const std::string_view need = !edits.empty()             ? "an annotation or a planner"
@@ -186,8 +187,10 @@ Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits) {
                                                              : "";
     if (job.layout.route == Route::Direct && !need.empty())
         return fail("{} needs the passes, so the route cannot be 'direct'", need);
+    // A host's time for each op is fitted to the direct route, which has a few more, and its error holds for that one.
+    const bool usual = kUsualLimit.admits(job) && costsOf(cluster).dispatch == 0;
     if (job.layout.route != Route::Passes && need.empty())
-        return job.layout.route == Route::BySize && kUsualLimit.admits(job) ? Route::Passes : Route::Direct;
+        return job.layout.route == Route::BySize && usual ? Route::Passes : Route::Direct;
     if (!kLimitOnRequest.admits(job))
         return fail("{}the passes take at most {} and {} for layers × dp × mp; this job has {} and {}",
                     need.empty() ? "" : fmt::format("{} needs the passes, but ", need),

@@ -18,7 +18,7 @@ struct ModelEdits {
 
 /// `Route::Passes` or `Route::Direct`. Fails if the job needs the passes, and is too large for them or asks to do
 /// without.
-Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits);
+Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits, const Cluster& cluster);
 
 /// As `planModel`, with the same names and first values.
 Result<ParallelPlan> planThroughPasses(const ModelJob& job, const ModelEdits& edits, const NamedTensors& given,

@@ -43,7 +43,7 @@ Result<void> addBuiltInModel(const Scenario& scenario, const OpenOptions& option
     Job& job = built.job;
     progress.begin("Building the model");
     const ModelEdits edits{scenario.annotations, scenario.planner};
-    Result<ParallelPlan> planned = chooseRoute(read, edits).and_then([&](Route route) {
+    Result<ParallelPlan> planned = chooseRoute(read, edits, job.cluster).and_then([&](Route route) {
         return route == Route::Passes ? planThroughPasses(read, edits, job.parameters, job.cluster, progress)
                                       : planModel(read.model, read.layout, job.parameters, progress);
     });

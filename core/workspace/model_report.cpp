@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "io/model_scenario.h"
+#include "models/through_passes.h"
 
 #include <algorithm>
 
@@ -30,6 +31,13 @@ bool hasBuiltInModel(const Workspace& workspace) {
     return workspace.job && workspace.scenario && workspace.scenario->section("model") != nullptr;
 }
 
+bool canAnnotateModel(const Workspace& workspace) {
+    if (!hasBuiltInModel(workspace))
+        return false;
+    const Result<ModelJob> job = readModelJob(*workspace.scenario);
+    return job && chooseRoute(*job, {.planner = "cheapest"}, workspace.job->cluster);
+}
+
 std::optional<ModelReport> reportOfModel(const Workspace& workspace) {
     if (!hasBuiltInModel(workspace))
         return std::nullopt;
@@ -38,7 +46,10 @@ std::optional<ModelReport> reportOfModel(const Workspace& workspace) {
         job ? predictStep(job->model, job->layout, workspace.job->cluster) : Failure(job.error());
     if (!step)
         return std::nullopt;
-    ModelReport report{*job, *step};
+    ModelReport report{
+        *job, *step,
+        chooseRoute(*job, {workspace.scenario->annotations, workspace.scenario->planner}, workspace.job->cluster)
+            .value_or(Route::Direct)};
     if (!workspace.run || workspace.run->stepTime == kNever)
         return report;
     report.step.utilization *= static_cast<double>(step->stepTime) / static_cast<double>(workspace.run->stepTime);

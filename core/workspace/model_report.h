@@ -11,9 +11,13 @@ struct ModelReport {
     ModelJob job;
     /// Where the job ran to its end, the time and the peaks of memory are the run's.
     StepPrediction step;
+    /// The one that it took: `Route::Passes` or `Route::Direct`.
+    Route route = Route::Direct;
 };
 
 bool hasBuiltInModel(const Workspace& workspace);
+/// Whether it holds a built-in model that the passes can take, so that its tensors can be annotated.
+bool canAnnotateModel(const Workspace& workspace);
 /// A few milliseconds. Nothing unless the workspace holds a built-in model.
 std::optional<ModelReport> reportOfModel(const Workspace& workspace);
 

@@ -52,7 +52,7 @@ private slots:
         };
         const WorkspacePtr passes = run("passes"), direct = run("direct");
         QVERIFY(passes->matchesOneDevice == true && direct->matchesOneDevice == true);
-        QVERIFY(!passes->plan->moves.empty() && direct->plan->moves.empty());
+        QVERIFY(reportOfModel(*passes)->route == Route::Passes && reportOfModel(*direct)->route == Route::Direct);
         verifySameWeights(*passes->run, *direct->run);
     }
 

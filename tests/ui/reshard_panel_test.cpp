@@ -220,6 +220,24 @@ private slots:
         QCOMPARE(window.move().to.placementsText(), "R,S0");
     }
 
+    void aBuiltInModelIsEditedLikeAnyProgram() {
+        const Scratch scratch;
+        Bench window;
+        window.openAndWait(scratch.write("scenario.yaml",
+                                         "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n"
+                                         "parallel: {dp: 2, mp: 2}\n"));
+        window.showPerspective("reshard");
+        window.waitUntilIdle();
+        window.type(*window.find<QComboBox>("Tensor").lineEdit(), "layer.0.mlp.up.weight");
+        window.place(Side::Source, 0, "Split Axis 0");
+        window.choose("Planner for the job", "cheapest");
+        const Workspace& workspace = *window.document().workspace();
+        QCOMPARE(workspace.layouts.at("layer.0.mlp.up.weight.moment1").placementsText(), "S0,S1");
+        QCOMPARE(workspace.plan->moves.front().planner, "cheapest");
+        QCOMPARE(workspace.matchesOneDevice, true);
+        window.picture("reshard-model");
+    }
+
     void aProgramWithNoAnnotationsCanGetItsFirst() {
         const Scratch scratch;
         Bench window;

@@ -5,6 +5,7 @@
 #include "ops/communication.h"
 #include "sharding/mesh_algebra.h"
 #include "ui/scene/reshard_scene.h"
+#include "workspace/model_report.h"
 
 #include <algorithm>
 
@@ -128,7 +129,7 @@ std::optional<ReshardSubject> subjectAtRest(const Workspace& workspace, const st
 } // namespace
 
 ProgramPtr annotatableProgram(const Workspace& workspace) {
-    if (!workspace.scenario || !(workspace.scenario->program || workspace.scenario->section("model") != nullptr))
+    if (!workspace.scenario || !(workspace.scenario->program || canAnnotateModel(workspace)))
         return nullptr;
     if (workspace.plan)
         return workspace.plan->source;

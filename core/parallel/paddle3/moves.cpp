@@ -23,7 +23,8 @@ public:
                 return;
             }
             for (const VarId id : isDeclaration(op) ? std::vector<VarId>() : op.allOutputs())
-                m_writers[id] = op.origin;
+                if (op.dialect == Dialect::Pir || !m_program.variable(id).parameter)
+                    m_writers[id] = op.origin;
         });
         for (Op* op : reshards)
             SS_TRY(plan(*op));
