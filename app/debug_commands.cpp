@@ -1,11 +1,15 @@
 #include "analysis/divergence.h"
-#include "app/command.h"
+#include "app/what_if_options.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "debug/element_history.h"
 #include "debug/scopes.h"
 #include "debug/stops.h"
+#include "io/faults.h"
+#include "workspace/forks.h"
 #include "workspace/given_values.h"
+#include "workspace/references.h"
+#include "workspace/saved.h"
 
 #include <algorithm>
 #include <cmath>
@@ -28,32 +32,45 @@ Result<T> forFlag(std::string_view flag, std::string_view text, Result<T> result
     return result ? result : fail("{} '{}': {}", flag, text, result.error().message);
 }
 
-/// What the debugging commands share: a job, and the dumps to hold it against.
+/// What the debugging commands share: a job, its faults, and the dumps to hold it against.
 class JobCommand : public Command {
 protected:
     std::vector<Option> withJobOptions(std::vector<Option> own) {
         own.insert(own.begin(), {"input", "A scenario, a program or a folder", &m_inputs, true});
-        own.push_back({"--dump", "Tensors of a real run to compare with: FILE, or PROCESS=FILE", &m_dumps});
-        own.push_back({"--corrected", "Run the job as designed, without Paddle's defects", &m_options.corrected});
-        return own;
+        own.push_back({"--dump", "Tensors of a real run to compare with: PATH, or PROCESS=PATH", &m_dumps});
+        return joinedOptions({own, m_interventions.options(), m_job.options()});
     }
 
     Result<WorkspacePtr> open(Progress& progress) {
-        OpenOptions first = m_options;
-        first.planOnly = !m_dumps.empty();
+        const OpenOptions options = SS_TRY(m_interventions.budgeted(SS_TRY(m_job.read())));
+        const Interventions added = SS_TRY(m_interventions.addedTo({}));
+        OpenOptions first = options;
+        first.planOnly = !m_dumps.empty() || !added.faults.empty() || added.ordering != Ordering();
         WorkspacePtr workspace = SS_TRY(openWorkspace({m_inputs.begin(), m_inputs.end()}, first, progress));
-        if (!m_dumps.empty() && !workspace->scenario)
-            return fail(Location{m_inputs.front()}, "only a job that is simulated can be compared with dumps");
-        if (!m_dumps.empty())
-            workspace = SS_TRY(openScenario(SS_TRY(withDumps(*workspace->scenario, m_dumps)), m_options, progress));
+        if (workspace->saved)
+            m_marks = workspace->saved->marks;
+        if (first.planOnly && !workspace->scenario)
+            return fail(Location{m_inputs.front()}, "only a job that is simulated takes dumps and faults");
+        if (first.planOnly) {
+            const Interventions all = SS_TRY(m_interventions.addedTo(interventionsOf(*workspace)));
+            Scenario scenario = withOrdering(withFaults(*workspace->scenario, all.faults), all.ordering);
+            if (!m_dumps.empty())
+                scenario = SS_TRY(withDumps(std::move(scenario), m_dumps));
+            workspace = SS_TRY(openScenario(scenario, options, progress));
+        }
         if (!workspace->recording || workspace->recording->processes.empty())
             return fail(Location{m_inputs.front()}, "nothing runs here, so there is nothing to debug");
         return workspace;
     }
 
+    /// Those of the saved workspace that was opened, if it was one.
+    const Marks& marks() const { return m_marks; }
+
 private:
     std::vector<std::string> m_inputs, m_dumps;
-    OpenOptions m_options;
+    InterventionFlags m_interventions;
+    JobFlags m_job;
+    Marks m_marks;
 };
 
 class DebugCommand final : public JobCommand {
@@ -78,12 +95,14 @@ public:
             return fail("--break and --step both say where to stop; give one of them");
         const WorkspacePtr workspace = SS_TRY(open(progress));
         const Recording& recording = *workspace->recording;
+        Report report{.findings = workspace->findings};
+        takeSavedMarks(*workspace, report);
         std::vector<Watch> watches;
         for (const std::string& text : m_watches)
             watches.push_back(SS_TRY(forFlag("--watch", text, parseWatch(text, *workspace))));
         const std::vector<Stop> stops = SS_TRY(search(*workspace, progress));
 
-        Report report{.findings = workspace->findings};
+        report.json["has_reference"] = hasReference(*workspace);
         report.json["stops"] = Json::array();
         for (const Stop& stop : stops) {
             const ProcessId process = *stop.selection.process;
@@ -107,14 +126,41 @@ public:
             }
             report.json["stops"].push_back(std::move(json));
         }
+        const bool byDefault = m_breaks.empty() && m_stride.empty();
         if (stops.empty())
-            report.text = m_breaks.empty() && m_stride.empty()
+            report.text = !byDefault ? "The run ends without a stop.\n"
+                          : hasReference(*workspace)
                               ? "No value is wrong, and none is NaN or Inf. Say where to stop with --break.\n"
-                              : "The run ends without a stop.\n";
+                              : "No value is NaN or Inf. Say where to stop with --break.\n";
+        if (const std::string verdict = describeReference(*workspace); !verdict.empty()) {
+            report.json["reference"] = verdict;
+            if (byDefault ||
+                std::ranges::any_of(m_breaks, [](const std::string& text) { return text.starts_with("wrong"); }))
+                report.text += verdict + "\n";
+        }
         return report;
     }
 
 private:
+    /// Flags take the place of saved breakpoints or watches. One that no longer suits the job is passed over.
+    void takeSavedMarks(const Workspace& workspace, Report& report) {
+        const auto take = [&](const std::string& text, const auto& parsed, std::vector<std::string>& list) {
+            if (parsed)
+                list.push_back(text);
+            else
+                report.findings.push_back(
+                    {Severity::Warning, "saved_mark_unused",
+                     asSentence(fmt::format("the saved '{}' is passed over: {}", text, parsed.error().message))});
+        };
+        if (m_breaks.empty() && m_stride.empty())
+            for (const BreakpointMark& mark : marks().breakpoints)
+                if (mark.enabled)
+                    take(mark.text, parseBreakpoint(mark.text, workspace), m_breaks);
+        if (m_watches.empty())
+            for (const std::string& text : marks().watches)
+                take(text, parseWatch(text, workspace), m_watches);
+    }
+
     Result<std::vector<Stop>> search(const Workspace& workspace, const Progress& progress) {
         const Recording& recording = *workspace.recording;
         StopSearch search{.from = m_backwards ? recording.end + 1 : -1,

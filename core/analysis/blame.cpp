@@ -38,9 +38,7 @@ Divergence Blame::at(const Held& value, const Relation* relation, std::optional<
         divergence.place = placeOf(m_ours, *span);
         divergence.op = m_ours.sites[span->site].name;
     } else {
-        const Rank rank = m_ours.processes[value.process].rank;
-        divergence.place = {.step = m_counterparts.stepOf(value), .moment = value.written};
-        (rank >= 0 ? divergence.place.rank : divergence.place.process) = rank >= 0 ? rank : value.process;
+        placeAtWriter(divergence, m_ours, m_counterparts.stepOf(value));
     }
     if (relation == nullptr)
         return divergence;

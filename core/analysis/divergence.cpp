@@ -76,7 +76,7 @@ void recognise(Divergence& divergence, double rounding) {
 }
 
 std::string detailOf(const Divergence& divergence) {
-    const char* reference = divergence.reference == Divergence::Reference::Dump ? "the dump" : "one device";
+    const std::string_view reference = nameOf(divergence.reference);
     const Tensor &got = divergence.got, &expected = divergence.expected;
     if (!expected.known() || !got.known())
         return fmt::format("it is not what {} has at this point", reference);
@@ -108,6 +108,11 @@ std::string_view nameOf(Divergence::Pattern pattern) {
         "stale_copy", "replica_drift",   "wrong_operand",   "missing_op",        "other_op",
         "not_finite"};
     return names[static_cast<std::size_t>(pattern)];
+}
+
+std::string_view nameOf(Divergence::Reference reference) {
+    static constexpr std::array<std::string_view, 3> names = {"one device", "the dump", "the run without the fault"};
+    return names[static_cast<std::size_t>(reference)];
 }
 
 std::string formatFactor(double factor) {
@@ -150,19 +155,21 @@ void completeDivergence(Divergence& divergence, double rounding) {
 }
 
 Finding findingOf(const Recording& recording, const Divergence& divergence) {
-    const bool isDump = divergence.reference == Divergence::Reference::Dump;
+    static constexpr std::array<const char*, 3> codes = {"differs_from_one_device", "differs_from_dump",
+                                                         "changed_by_fault"};
+    // What the user's own fault does is no error of the job's.
+    const bool wasAskedFor = divergence.reference == Divergence::Reference::WithoutFaults;
     const Held& value = divergence.value;
     const int step = divergence.place.step.value_or(0);
-    Finding finding{.severity = Severity::Error,
-                    .code = isDump ? "differs_from_dump" : "differs_from_one_device",
-                    .message = fmt::format("'{}' differs from {} in {} on {}: {}.", value.variable,
-                                           isDump ? "the dump" : "one device",
-                                           step < 0 ? "the startup" : fmt::format("step {}", step + 1),
-                                           recording.processes[value.process].name, detailOf(divergence)),
-                    .fix = divergence.fix.empty()
-                               ? "Follow the element's history, and compare the op with the reference's."
-                               : divergence.fix,
-                    .place = divergence.place};
+    Finding finding{
+        .severity = wasAskedFor ? Severity::Warning : Severity::Error,
+        .code = codes[static_cast<std::size_t>(divergence.reference)],
+        .message = fmt::format("'{}' differs from {} in {} on {}: {}.", value.variable, nameOf(divergence.reference),
+                               step < 0 ? "the startup" : fmt::format("step {}", step + 1),
+                               recording.processes[value.process].name, detailOf(divergence)),
+        .fix = divergence.fix.empty() ? "Follow the element's history, and compare the op with the reference's."
+                                      : divergence.fix,
+        .place = divergence.place};
     // What a factor does to training says more than one element does.
     const bool leads = divergence.symptom.starts_with("The gradient") && divergence.factor != 1;
     if (leads)
@@ -199,6 +206,16 @@ Place placeOf(const Recording& recording, const Span& span) {
         place.inStartup = site.program != record.program && *place.step < 0;
     }
     return place;
+}
+
+void placeAtWriter(Divergence& divergence, const Recording& recording, int step) {
+    const Held& value = divergence.value;
+    const std::optional<Span> span = makingOf(recording, value).span;
+    const Rank rank = recording.processes[value.process].rank;
+    divergence.place = span ? placeOf(recording, *span) : Place{.moment = value.written};
+    (rank >= 0 ? divergence.place.rank : divergence.place.process) = rank >= 0 ? rank : value.process;
+    divergence.place.step = step;
+    divergence.op = span ? recording.sites[span->site].name : "";
 }
 
 double largestMagnitude(const Tensor& tensor) {

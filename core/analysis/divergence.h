@@ -7,7 +7,7 @@ namespace shardscope {
 
 /// The first value that differs from its reference by more than rounding.
 struct Divergence {
-    enum class Reference : std::uint8_t { OneDevice, Dump };
+    enum class Reference : std::uint8_t { OneDevice, Dump, WithoutFaults };
     enum class Pattern : std::uint8_t {
         None,
         ConstantFactor,
@@ -52,6 +52,8 @@ struct Divergence {
 
 /// "constant_factor", or "" for none.
 std::string_view nameOf(Divergence::Pattern pattern);
+/// "one device", "the dump".
+std::string_view nameOf(Divergence::Reference reference);
 /// "2.0", "0.125".
 std::string formatFactor(double factor);
 
@@ -66,6 +68,8 @@ Finding findingOf(const Recording& recording, const Divergence& divergence);
 
 /// The place of an op as it ran, on a rank or on another process.
 Place placeOf(const Recording& recording, const Span& span);
+/// Sets the place and the op: the one that wrote the divergence's value, or, if none did, when it came in `step`.
+void placeAtWriter(Divergence& divergence, const Recording& recording, int step);
 
 /// The largest finite magnitude.
 double largestMagnitude(const Tensor& tensor);

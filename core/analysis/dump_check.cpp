@@ -5,6 +5,7 @@
 #include "tensor/pieces.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace shardscope {
@@ -22,7 +23,9 @@ public:
             const std::int64_t before = compared;
             for (ProcessId process = 0; tensor.known() && process < std::ssize(m_recording.processes); ++process)
                 if (dump.processes.empty() || std::ranges::count(dump.processes, process) > 0)
-                    compareSteps(name, tensor, process, dump.processes.empty());
+                    if (auto wrong = compareSteps(name, tensor, process, dump.processes.empty());
+                        wrong && (!first || wrong->value.key() < first->value.key()))
+                        first = std::move(wrong);
             if (compared == before)
                 unused.insert("'" + name + "'");
         }
@@ -49,12 +52,15 @@ private:
         return id != kNoVar && m_recording.programs[index]->variable(id).persistable;
     }
 
-    void compareSteps(const std::string& name, const Tensor& dumped, ProcessId process, bool isWhole) {
+    /// Nobody says when a file of weights was saved, so those agree if they do in any step.
+    std::optional<Divergence> compareSteps(const std::string& name, const Tensor& dumped, ProcessId process,
+                                           bool isWhole) {
         const auto found = isWhole ? m_layouts.find(name) : m_layouts.end();
         const Layout* layout = found == m_layouts.end() ? nullptr : &found->second;
         const Rank rank = m_recording.processes[process].rank;
         if (layout != nullptr && !layout->mesh.contains(rank))
-            return;
+            return std::nullopt;
+        std::optional<Divergence> closest;
         for (const Phase& step : m_recording.processes[process].steps) {
             const std::vector<Held> versions = step.step < 0 ? std::vector<Held>() : versionsIn(process, name, step);
             if (versions.empty())
@@ -62,21 +68,29 @@ private:
             const Shape &own = versions.front().tensor.shape(), &shape = dumped.shape();
             const bool hasSteps =
                 shape.size() == own.size() + 1 || (elementCount(own) == 1 && dumped.count() > 1 && layout == nullptr);
-            if (step.step >= (hasSteps ? shape.front() : 1))
-                return;
+            if (hasSteps ? step.step >= shape.front() : step.step > 0 && !isKept(process, name))
+                break;
             Tensor expected =
                 hasSteps ? slice(dumped, 0, {step.step, step.step + 1}).reshaped({shape.begin() + 1, shape.end()})
                          : dumped;
             const bool isPartial = layout != nullptr && layout->hasPartial();
             if (layout != nullptr && !isPartial && expected.shape().size() == own.size())
                 expected = distribute(expected, *layout, rank);
-            ++compared;
-            if (auto wrong = differenceOf(versions, expected, step, isPartial ? layout : nullptr)) {
-                if (!first || wrong->value.key() < first->value.key())
-                    first = std::move(wrong);
-                return;
-            }
+            compared += hasSteps || !closest ? 1 : 0;
+            std::optional<Divergence> wrong = differenceOf(versions, expected, step, isPartial ? layout : nullptr);
+            if (hasSteps == wrong.has_value())
+                return wrong;
+            if (wrong && (!closest || distanceOf(*wrong) < distanceOf(*closest)))
+                closest = std::move(wrong);
         }
+        return closest;
+    }
+
+    static double distanceOf(const Divergence& divergence) {
+        double sum = 0;
+        for (std::int64_t i = 0; i < std::min(divergence.got.count(), divergence.expected.count()); ++i)
+            sum += std::abs(divergence.got.at(i) - divergence.expected.at(i));
+        return sum;
     }
 
     std::optional<Divergence> differenceOf(const std::vector<Held>& versions, const Tensor& expected, const Phase& step,
@@ -119,11 +133,7 @@ private:
             std::ranges::any_of(versions, [&](const Held& held) { return agrees(held.tensor); }))
             return std::nullopt;
 
-        const Rank rank = m_recording.processes[last.process].rank;
-        divergence.place = making.span ? placeOf(m_recording, *making.span) : Place{.moment = last.written};
-        (rank >= 0 ? divergence.place.rank : divergence.place.process) = rank >= 0 ? rank : last.process;
-        divergence.place.step = step.step;
-        divergence.op = making.span ? m_recording.sites[making.span->site].name : "";
+        placeAtWriter(divergence, m_recording, step.step);
         completeDivergence(divergence, rounding);
         if (divergence.got.count() != last.tensor.count())
             divergence.place.element.reset();
@@ -189,46 +199,6 @@ TwinComparison compareWithDumps(const Recording& recording, const NamedLayouts& 
              .fix = "Name each array after its variable, and run with values.",
              .place = {.source = dumps.front().where}});
     return comparison;
-}
-
-std::optional<Divergence> firstWrongWeight(const Recording& recording, const Run& twin) {
-    const Recording& alone = *twin.recording;
-    Dump weights;
-    for (const auto& [name, last] : twin.parameters) {
-        std::vector<Tensor> steps;
-        Shape shape = last.shape();
-        shape.insert(shape.begin(), 1);
-        for (const Phase& step : alone.processes.front().steps)
-            if (const auto held = step.step < 0 ? std::nullopt : heldAt(alone, 0, name, step.end))
-                steps.push_back(held->tensor.reshaped(shape));
-        if (last.count() > 0 && !steps.empty())
-            weights.tensors[name] = concat(steps, 0).value_or(Tensor());
-    }
-    const NamedLayouts unsplit;
-    DumpComparer comparer(recording, unsplit);
-    comparer.compare(weights);
-    if (!comparer.first)
-        return std::nullopt;
-    Divergence found = std::move(*comparer.first);
-    found.reference = Divergence::Reference::OneDevice;
-    found.symptom = "The servers step on the mean of the trainers' gradients, with no weight decay and one rate.";
-    found.fix = "Use a loss that is a mean over the batch.";
-    const auto before = heldAt(recording, found.value.process, found.value.variable, found.value.written - 1);
-    if (!before || !before->tensor.known() || before->tensor.count() != found.got.count() || found.wrongCount == 0)
-        return found;
-    const auto update = [&](const Tensor& after) {
-        std::vector<double> change = after.toDoubles();
-        for (std::size_t i = 0; i < change.size(); ++i)
-            change[i] -= before->tensor.at(static_cast<std::int64_t>(i));
-        return Tensor::of(DType::Float64, after.shape(), std::move(change));
-    };
-    constexpr double kRoundingOfAnUpdate = 1e-2;
-    if (const auto factor = constantFactor(update(found.got), update(found.expected), kRoundingOfAnUpdate)) {
-        found.pattern = Divergence::Pattern::ConstantFactor;
-        found.factor = *factor;
-        found.cause = fmt::format("Its update is {} times the reference.", formatFactor(*factor));
-    }
-    return found;
 }
 
 } // namespace shardscope

@@ -6,7 +6,7 @@
 namespace shardscope {
 
 /// Tensors that a real run saved, by variable. One with an axis more than its variable has a value for each step;
-/// any other is of the first step.
+/// any other is of the first step, or, if it is a weight, of the step that it comes closest to.
 struct Dump {
     /// Whose they are. Without any, they are whole values, and the job's layouts cut them.
     std::vector<ProcessId> processes;
@@ -16,8 +16,5 @@ struct Dump {
 
 /// Finds the first value, in the order in which they were made, of which no version in its step is as in the dumps.
 TwinComparison compareWithDumps(const Recording& recording, const NamedLayouts& layouts, std::span<const Dump> dumps);
-
-/// For trainers that get their weights from servers: the first that they hold, after a step, and one device does not.
-std::optional<Divergence> firstWrongWeight(const Recording& recording, const Run& twin);
 
 } // namespace shardscope

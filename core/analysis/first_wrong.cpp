@@ -1,8 +1,8 @@
 #include "analysis/first_wrong.h"
 
 #include "analysis/blame.h"
-#include "ops/evaluate.h"
-#include "ops/registry.h"
+#include "analysis/op_match.h"
+#include "analysis/stale_copies.h"
 #include "recording/naming.h"
 
 #include <algorithm>
@@ -10,13 +10,6 @@
 
 namespace shardscope {
 namespace {
-
-/// The one-device op that a rank's op stands for, and how each of the rank's operands relates to its own.
-struct OpMatch {
-    const TwinOp* twin = nullptr;
-    std::vector<std::optional<Relation>> operands;
-    const TwinValue* result = nullptr;
-};
 
 /// A place where the run may have gone wrong. One that is `certain` has more against it than being first.
 struct Suspect {
@@ -58,7 +51,7 @@ public:
         // The nearest block may be the value itself, which is then wrong only in being that block.
         if (found.wrongCount == 0 && found.expected.count() == found.got.count())
             found.expected = Tensor();
-        noteStaleOrDrift(found);
+        noteStaleOrDrift(found, m_ours, m_counterparts);
         if (!found.value.writer) {
             found.cause +=
                 fmt::format("{}No op made it: it was given, loaded or edited so.", found.cause.empty() ? "" : " ");
@@ -149,7 +142,7 @@ private:
     bool isTwinsOwnMove(const Held& value, const Making& making) {
         if (making.kind != Kind::Move && making.kind != Kind::Copy)
             return false;
-        const OpMatch match = matchOp(value, making);
+        const OpMatch match = matchOp(m_ours, m_counterparts, value, making);
         return match.result != nullptr && match.result->held.variable == value.variable &&
                !value.variable.starts_with('%') && match.twin->kind == kindOf(m_ours, *value.writer);
     }
@@ -180,74 +173,9 @@ private:
         return roots;
     }
 
-    OpMatch matchOp(const Held& value, const Making& making) {
-        OpMatch best;
-        double bestScore = 1;
-        if (making.op == nullptr || making.span->call)
-            return best;
-        const std::string_view kind = kindOf(m_ours, *value.writer);
-        for (const TwinOp& twin : m_counterparts.opsOf(m_counterparts.stepOf(value))) {
-            const auto named = std::ranges::find_if(twin.results, [&](const TwinValue* result) {
-                return result->held.variable == value.variable && !value.variable.starts_with('%');
-            });
-            if (twin.results.empty() || (twin.kind != kind && twin.operands.size() != making.sources.size()))
-                continue;
-            OpMatch match{&twin};
-            double score = (twin.kind == kind ? 1 : 0) + (named != twin.results.end() ? 1.5 : 0);
-            for (std::size_t i = 0; i < making.sources.size(); ++i) {
-                const Held& operand = making.sources[i].held;
-                match.operands.push_back(i < twin.operands.size() ? m_counterparts.relate(operand, *twin.operands[i])
-                                                                  : std::nullopt);
-                if (match.operands.back())
-                    score += twin.operands[i]->flat ? 0.1 : twin.kind == kind ? 1.1 : 1.05;
-            }
-            if (score <= bestScore)
-                continue;
-            const std::vector<Held> own = resultsOf(m_ours, *making.span);
-            const auto position = std::ranges::find(own, value.key(), &Held::key) - own.begin();
-            match.result =
-                named != twin.results.end() ? *named : twin.results[position < std::ssize(twin.results) ? position : 0];
-            bestScore = score;
-            best = std::move(match);
-        }
-        return best;
-    }
-
-    /// Whether the twin's op, given the rank's operands, makes something else than the rank's op did.
-    bool behavesOtherwise(const Making& making, const TwinOp& twin) const {
-        const std::vector<Slot>&ourSlots = making.op->inputs, &theirSlots = twin.making.op->inputs;
-        if (making.op->dialect != twin.making.op->dialect)
-            return false;
-        // The rank's tensors, with the twin's own factors and thresholds.
-        std::vector<Value> inputs = twin.making.inputs;
-        for (std::size_t slot = 0, ourAt = 0, theirAt = 0; slot < std::min(ourSlots.size(), theirSlots.size());
-             ++slot) {
-            const std::size_t ourCount = ourSlots[slot].variables.size(),
-                              theirCount = theirSlots[slot].variables.size();
-            const Port* port = inputPortOf(*twin.making.op, static_cast<int>(slot));
-            const bool isSetting = port != nullptr && port->setting;
-            if (ourCount != theirCount && !isSetting)
-                return false;
-            for (std::size_t i = 0; ourCount == theirCount && i < ourCount; ++i)
-                if (!isSetting || !isFloating(inputs[theirAt + i].tensor().dtype()))
-                    inputs[theirAt + i] = making.inputs[ourAt + i];
-            ourAt += ourCount;
-            theirAt += theirCount;
-        }
-        const auto ours = evaluate(*making.program, *making.op, making.inputs, {});
-        const auto theirs = evaluate(*twin.making.program, *twin.making.op, inputs, {});
-        if (!ours || !theirs || ours->outputs.size() != theirs->outputs.size() || twin.kind.starts_with("dropout"))
-            return false;
-        for (std::size_t i = 0; i < ours->outputs.size(); ++i)
-            if (const Tensor& a = ours->outputs[i].tensor(), &b = theirs->outputs[i].tensor();
-                a.known() && b.known() && !identical(a.reshaped({a.count()}), b.reshaped({b.count()})))
-                return true;
-        return false;
-    }
-
     Suspect examine(const Held& root) {
         const Making& making = m_blame.makingOf(root);
-        const OpMatch match = matchOp(root, making);
+        const OpMatch match = matchOp(m_ours, m_counterparts, root, making);
         const auto result = m_wanted.find(root.key());
         const TwinValue* wanted = match.result != nullptr    ? match.result
                                   : result != m_wanted.end() ? result->second
@@ -401,53 +329,6 @@ private:
                         members.size() == 2 ? "twice" : fmt::format("{} times", members.size()));
         own.fix = fmt::format("Add '{}' after the reduction, or on one rank only.", name);
         return own;
-    }
-
-    /// Two patterns that show only beside other values: an earlier step's, and another rank's.
-    void noteStaleOrDrift(Divergence& found) {
-        const Held& value = found.value;
-        const auto agrees = [&](const Tensor& a, const Tensor& b) {
-            Divergence probe{.pattern = Pattern::OtherOp, .got = a, .expected = b, .bound = found.bound};
-            completeDivergence(probe, 0);
-            return a.known() && b.known() && a.count() == b.count() && probe.wrongCount == 0;
-        };
-        const bool isVague = found.pattern == Pattern::None || found.pattern == Pattern::WrongOperand;
-        const int step = m_counterparts.stepOf(value);
-        std::vector<Held> read = {value};
-        for (const Source& source : isVague ? m_blame.makingOf(value).sources : std::vector<Source>())
-            read.push_back(source.held);
-        for (const Held& held : isVague&& step > 0 ? read : std::vector<Held>()) {
-            const auto isNow = [&](const TwinValue& twin) { return m_counterparts.find(twin.held, step) != nullptr; };
-            const Relation* now = m_counterparts.stepOf(held) == step ? m_counterparts.relationOf(held) : nullptr;
-            for (const TwinValue& earlier : m_counterparts.valuesOf(step - 1)) {
-                const auto relation =
-                    earlier.flat || isNow(earlier) || now ? std::nullopt : m_counterparts.relate(held, earlier);
-                if (!relation || relation->factor != 1)
-                    continue;
-                found.pattern = Pattern::StaleCopy;
-                found.cause = fmt::format("'{}' is a stale copy: it holds what one device's '{}' was in step {}.",
-                                          held.variable, earlier.held.variable, step);
-                found.fix = "Make the copy after the value changes, in every step.";
-                return;
-            }
-        }
-        std::vector<ProcessId> right;
-        const bool isOfStep = value.writer && stepAt(m_ours.processes[value.process], value.written) >= 0;
-        for (ProcessId process = 0; found.terms.empty() && process < std::ssize(m_ours.processes); ++process)
-            if (const Held* peer = m_counterparts.peerOf(value, process, m_counterparts.microBatchOf(value));
-                peer != nullptr && process != value.process && agrees(peer->tensor, found.expected))
-                right.push_back(process);
-        for (ProcessId process = 0; !isOfStep && process < std::ssize(m_ours.processes); ++process)
-            if (const auto peer = heldAt(m_ours, process, value.variable, value.written);
-                peer && process != value.process && agrees(peer->tensor, found.expected))
-                right.push_back(process);
-        if (right.empty() || found.pattern == Pattern::PermutedShards)
-            return;
-        found.cause +=
-            fmt::format("{}The replicas drift apart here: {} {} the right value.", found.cause.empty() ? "" : " ",
-                        describeProcesses(m_ours, right), right.size() == 1 ? "has" : "have");
-        if (found.pattern == Pattern::None || found.pattern == Pattern::OtherOp)
-            found.pattern = Pattern::ReplicaDrift;
     }
 
     const Job& m_job;

@@ -197,14 +197,28 @@ int outputIndexOf(const Op& op, VarId variable) {
     return found == outputs.end() ? -1 : static_cast<int>(found - outputs.begin());
 }
 
-/// Whether `coalesce_tensor` makes `variable` a slice of a buffer that `op` writes; gives that buffer.
-VarId bufferOf(const Program& program, const Op& op, VarId variable) {
-    const std::vector<VarId> outputs = op.allOutputs();
-    for (const Op& other : op.dialect == Dialect::Desc ? std::span(program.blocks[0].ops) : std::span<const Op>())
-        if (other.type == "coalesce_tensor" && std::ranges::count(other.output("Output"), variable) > 0)
-            for (const VarId buffer : other.output("FusedOutput"))
-                if (std::ranges::count(outputs, buffer) > 0)
-                    return buffer;
+/// The slices of a fused buffer; none if it is not one. One that lives from step to step may be fused in a startup.
+std::vector<VarId> slicesOf(const Recording& recording, const Program& program, VarId buffer) {
+    const Variable& whole = program.variable(buffer);
+    std::vector<VarId> slices;
+    for (const ProgramPtr& other : recording.programs) {
+        const VarId same = other.get() == &program || whole.persistable ? other->find(whole.name) : kNoVar;
+        for (const Op& op : same == kNoVar ? std::span<const Op>() : std::span(other->blocks[0].ops))
+            if (op.type == "coalesce_tensor" && std::ranges::count(op.output("FusedOutput"), same) > 0)
+                for (const VarId slice : op.output("Output"))
+                    if (const VarId own = program.find(other->variable(slice).name); own != kNoVar)
+                        slices.push_back(own);
+        if (!slices.empty())
+            break;
+    }
+    return slices;
+}
+
+/// The buffer that `op` writes and that `variable` is a slice of, if there is one.
+VarId bufferOf(const Recording& recording, const Program& program, const Op& op, VarId variable) {
+    for (const VarId output : op.allOutputs())
+        if (std::ranges::count(slicesOf(recording, program, output), variable) > 0)
+            return output;
     return kNoVar;
 }
 
@@ -265,10 +279,15 @@ std::vector<Held> resultsOf(const Recording& recording, const Span& span) {
     for (const OpAlias& alias : aliasesOf(*op))
         if (alias.writes && std::ranges::count(written, alias.input) == 0)
             written.push_back(alias.input);
-    if (!written.empty() && program.variable(written.front()).name.find("Fused") != std::string::npos)
-        for (VarId id = 0; id < std::ssize(program.variables()); ++id)
-            if (std::ranges::count(written, id) == 0)
-                written.push_back(id);
+    // Looking for the buffer takes a search, which most ops need not pay for.
+    const auto mayBeFused = [&](const Variable& variable) {
+        return variable.name.find("Fused") != std::string::npos ||
+               (variable.persistable && op->allOutputs().size() == 1 && variable.shape.value_or(Shape()).size() <= 1);
+    };
+    if (!written.empty() && mayBeFused(program.variable(written.front())))
+        for (const VarId slice : slicesOf(recording, program, written.front()))
+            if (std::ranges::count(written, slice) == 0)
+                written.push_back(slice);
     const ProcessId process = recording.lanes[span.lane].process;
     for (const VarId id : written) {
         const std::string& name = program.variable(id).name;
@@ -314,7 +333,7 @@ Making makingOf(const Recording& recording, const Held& held) {
 
     const VarId id = making.program->find(held.variable);
     making.output = outputIndexOf(*making.op, id);
-    const VarId buffer = making.output < 0 ? bufferOf(*making.program, *making.op, id) : kNoVar;
+    const VarId buffer = making.output < 0 ? bufferOf(recording, *making.program, *making.op, id) : kNoVar;
     if (isCall) {
         traceCall(recording, held, buffer != kNoVar, making);
     } else if (const Control control = controlOf(*making.op); control == Control::Feed) {

@@ -82,7 +82,7 @@ public:
     bool comparedAll() const { return m_compared > 0 && !m_metUnknown; }
 
     /// Nothing if all the step's results and gradients agree.
-    std::optional<Divergence> compareStep(int step) {
+    std::optional<Divergence> compareStep(int step, const TraceResults& trace) {
         std::vector<Difference> differences;
         const auto note = [&](std::optional<Difference> difference) {
             if (difference)
@@ -111,13 +111,14 @@ public:
             addResults(difference, wrong);
         if (wrong.empty())
             return std::nullopt;
-        Divergence divergence = traceFirstWrongValue(m_job, m_run, m_twin, wrong);
+        Divergence divergence = trace ? trace(wrong) : traceFirstWrongValue(m_job, m_run, m_twin, wrong);
         if (differences.empty()) {
             divergence.symptom = gradients.symptom;
             divergence.factor = gradients.factor;
         } else if (const Difference& first = differences.front(); first.variable != divergence.value.variable) {
-            divergence.symptom = fmt::format("As a result '{}' is wrong in step {}{}: {}.", first.variable, step + 1,
-                                             first.rank ? fmt::format(" on rank {}", *first.rank) : "", first.detail);
+            divergence.symptom =
+                fmt::format("As a result '{}' is wrong in step {}{}: {}.", first.variable, step + 1,
+                            first.rank ? " on " + m_ours.processes[*first.rank].name : "", first.detail);
         }
         return divergence;
     }
@@ -279,7 +280,7 @@ private:
 
 } // namespace
 
-TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin) {
+TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace) {
     if (twin.outcome != Outcome::Finished) {
         Finding finding{Severity::Warning, "twin_did_not_finish",
                         "The one-device run did not finish, so the values are not compared with it."};
@@ -289,7 +290,7 @@ TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin) 
     }
     Comparer comparer(job, run, twin);
     for (int step = 0; step < job.steps; ++step) {
-        if (std::optional<Divergence> divergence = comparer.compareStep(step))
+        if (std::optional<Divergence> divergence = comparer.compareStep(step, trace))
             return {false,
                     {findingOf(*run.recording, *divergence)},
                     std::make_shared<const Divergence>(std::move(*divergence))};

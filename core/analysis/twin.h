@@ -2,9 +2,12 @@
 
 #include "sim/run.h"
 
+#include <functional>
+
 namespace shardscope {
 
 struct Divergence;
+struct WrongResult;
 
 struct TwinComparison {
     /// Nothing if no result differs but some is unknown: unknown never counts as equal.
@@ -14,10 +17,14 @@ struct TwinComparison {
     std::shared_ptr<const Divergence> divergence;
 };
 
+/// Finds where the wrong results of one step come from.
+using TraceResults = std::function<Divergence(std::span<const WrongResult>)>;
+
 /// Compares a finished run with the same job on one device.
 ///
 /// The verdict rests on the job's results: its fetches, gradients and parameters in each step, or, if it fetches
 /// nothing, the outputs that no op reads. Where one differs, the finding names the first wrong value on the way to it.
-TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin);
+/// That is found by `trace`, or else by `traceFirstWrongValue`.
+TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace = {});
 
 } // namespace shardscope

@@ -179,8 +179,12 @@ std::optional<FirstDifference> firstDifference(const Recording& first, const Rec
                 place.element = change.element;
                 if (!place.rank)
                     place.process = process;
-                found = {std::move(change), std::move(place), second.processes[process].name,
-                         second.sites[span.site].name};
+                found = {std::move(change),
+                         std::move(place),
+                         second.processes[process].name,
+                         second.sites[span.site].name,
+                         process,
+                         {firstSpan.second, span.end}};
                 return false;
             });
         }

@@ -43,6 +43,9 @@ struct FirstDifference {
     Place place;
     std::string process;
     std::string op;
+    ProcessId processId = -1;
+    /// When the op ends in each.
+    std::array<Moment, 2> moments = {};
 };
 
 /// The earliest output of an op in `second` that differs from the same in `first`: the nth of that name on that

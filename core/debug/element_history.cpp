@@ -5,6 +5,7 @@
 #include "debug/element_sources.h"
 #include "debug/table_history.h"
 #include "ops/communication.h"
+#include "sim/interventions.h"
 
 #include <algorithm>
 #include <cmath>
@@ -22,6 +23,24 @@ std::string howGiven(const Recording& recording, const Held& held, const Making&
         return held.writer ? "state that came from outside" : "the value that the job starts with";
     return id != kNoVar && (!held.writer || program->variable(id).feed) ? "fed to this step"
                                                                         : "from outside the program";
+}
+
+/// Whether this version is what one of the job's edits makes of the one before.
+bool wasEdited(const Workspace& workspace, const Held& held) {
+    if (held.writer || !held.tensor.known() || !workspace.job || !workspace.job->interventions)
+        return false;
+    const auto before = heldAt(*workspace.recording, held.process, held.variable, held.written - 1);
+    return std::ranges::any_of(workspace.job->interventions->faults, [&](const Intervention& edit) {
+        const std::int64_t at = edit.element.value_or(0);
+        if (edit.variable != held.variable || edit.key || at >= held.tensor.count())
+            return false;
+        const bool follows = before && before->tensor.known() && at < before->tensor.count();
+        if (!follows && edit.change != Intervention::Change::Set)
+            return false;
+        const double is = held.tensor.at(at), was = follows ? before->tensor.at(at) : 0;
+        const double made = Tensor::filled(held.tensor.dtype(), {}, edit.edited(at, was)).at(0);
+        return (is == made && is != was) || (std::isnan(is) && std::isnan(made) && !std::isnan(was));
+    });
 }
 
 std::string howMade(const Recording& recording, const Held& held, const Making& making) {
@@ -119,7 +138,9 @@ int ElementHistory::add(int parent, const Held& held, std::int64_t element, cons
                                                                  wrong->terms.empty() && wrong->wrongCount > 0 &&
                                                                  wrong->wrongAt(element))
         node.expected = wrong->expected.at(element);
-    if (making.kind == Making::Kind::Given)
+    if (making.kind == Making::Kind::Given && wasEdited(*m_workspace, held))
+        node.how = "after a fault's edit";
+    else if (making.kind == Making::Kind::Given)
         noteTableSource(*m_workspace, node);
     m_nodes.push_back(std::move(node));
     return static_cast<int>(m_nodes.size()) - 1;

@@ -157,6 +157,8 @@ std::vector<std::string> scopesAt(const Workspace& workspace, ProcessId process,
         names.push_back(step->step < 0 ? "startup" : fmt::format("step {}", step->step + 1));
         const std::vector<Phase> passes = passesOf(recording, process, *step);
         if (const Phase* pass = phaseAt(passes, moment); pass != nullptr && pass->kind > Phase::Kind::Step) {
+            if (workspace.heter)
+                names.back() = fmt::format("step {}", pass->step + 1);
             names.emplace_back(pass->kind == Phase::Kind::Forward    ? "forward"
                                : pass->kind == Phase::Kind::Backward ? "backward"
                                                                      : "update");

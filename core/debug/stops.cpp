@@ -63,6 +63,13 @@ private:
         return m_breakpoint->processes.empty() || std::ranges::count(m_breakpoint->processes, process) > 0;
     }
 
+    /// Async threads drift apart, so a micro-batch knows its step best. A server goes by the first process.
+    int stepOf(ProcessId process, Moment moment) const {
+        const Process& own = m_recording.processes[m_recording.processes[process].steps.empty() ? 0 : process];
+        const Phase* part = m_workspace.heter ? phaseAt(own.parts, moment) : nullptr;
+        return part != nullptr ? part->step : stepAt(own, moment);
+    }
+
     /// `what` continues a sentence that starts with the process.
     void offer(Moment moment, Selection selection, const std::function<std::string()>& what) {
         const ProcessId process = *selection.process;
@@ -70,9 +77,7 @@ private:
         if (moment <= m_from || moment > m_to ||
             (earlier != m_stops.end() && (process != m_search.focus || earlier->second.selection.process == process)))
             return;
-        if (m_breakpoint->step &&
-            stepAt(m_recording.processes[m_recording.processes[process].steps.empty() ? 0 : process], moment) !=
-                m_breakpoint->step)
+        if (m_breakpoint->step && stepOf(process, moment) != m_breakpoint->step)
             return;
         if (const auto& condition = m_breakpoint->condition;
             condition && !condition->holdsFor(readAt(m_workspace, condition->left, process, moment)))
@@ -119,6 +124,8 @@ private:
     bool continues(const Span& span) const {
         const Process& process = m_recording.processes[m_recording.lanes[span.lane].process];
         const Phase* phase = phaseAt(process.parts.empty() ? process.steps : process.parts, span.end);
+        if (m_breakpoint->kind == Kind::Role && m_workspace.ps)
+            return continuesInThread(span);
         if (m_breakpoint->kind == Kind::Line || phase == nullptr) {
             const auto before = latestSpan(m_recording, span.lane, span.depth, span.start);
             return before && before != span && m_breakpoint->sites[before->site] &&
@@ -131,6 +138,20 @@ private:
             at = before ? before->start : 0;
         }
         return found;
+    }
+
+    /// A worker's threads each have passes of their own. Within one, the ops come in the order of their sites.
+    bool continuesInThread(const Span& span) const {
+        SiteId later = span.site;
+        for (auto before = latestSpan(m_recording, span.lane, 0, span.start); before && before != span;
+             before = before->start > 0 ? latestSpan(m_recording, span.lane, 0, before->start) : std::nullopt) {
+            if (opOf(m_recording, before->site) == nullptr)
+                continue;
+            if (before->site >= later || m_breakpoint->sites[before->site])
+                return before->site < later;
+            later = before->site;
+        }
+        return false;
     }
 
     void checkOp(const Span& span) {

@@ -11,12 +11,6 @@ namespace {
 
 constexpr int kA = 0;
 constexpr int kB = 1;
-constexpr std::string_view kJointOfA = "gpu:2";
-constexpr std::string_view kJointOfB = "gpu:3";
-
-std::string labelOf(const Op& op) {
-    return op.attributes.string("op_device").value_or("");
-}
 
 /// The op only copies, rearranges, recodes or rescales its inputs, so that they can be read off its result.
 bool keepsValues(const Op& op) {
@@ -34,7 +28,7 @@ public:
 
     Result<void> run() {
         for (const Op& op : m_ops)
-            m_splitting.seats.push_back({labelOf(op) == "gpu:1" || labelOf(op) == kJointOfB ? kB : kA, isBackward(op)});
+            m_splitting.seats.push_back({isOfPartyB(op) ? kB : kA, isBackward(op)});
         const Op& joint = *SS_TRY(findJoint(kJointOfA, 'A'));
         SS_TRY(findJoint(kJointOfB, 'B'));
         for (const std::string& name : writesOf(m_program, joint))
@@ -246,6 +240,14 @@ private:
 };
 
 } // namespace
+
+std::string labelOf(const Op& op) {
+    return op.attributes.string("op_device").value_or("");
+}
+
+bool isOfPartyB(const Op& op) {
+    return labelOf(op) == kLabelOfB || labelOf(op) == kJointOfB;
+}
 
 Result<void> splitParties(Splitting& splitting) {
     return Parties(splitting).run();

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "heter/coordinator.h"
+#include "heter/joints.h"
 #include "heter/measure.h"
 #include "heter/splitting.h"
 #include "ps/inference.h"
@@ -43,13 +44,15 @@ Result<void> checkSetup(const Setup& setup, const Planned& planned) {
         if (planned.source->find(name) == kNoVar)
             return Failure(
                 Error{fmt::format("'{}' is fetched, but the program has no such variable", name), {}, "unknown_fetch"});
-    if (settings.coordinator && (setup.script.flushEvery > 0 || !setup.script.actions.empty()))
-        return fail(settings.coordinator->where, "'actions' and 'flush_every' make all workers meet, so they cannot "
-                                                 "stand beside a coordinator, whose clients may sit a round out");
+    if (settings.coordinator && setup.script.flushEvery > 0)
+        return fail(settings.coordinator->where, "'flush_every' cannot stand beside a coordinator, whose clients flush "
+                                                 "after each round; set 'steps_per_round'");
     for (const ps::TableAction& action : setup.script.actions) {
-        if (action.kind == ps::TableAction::Kind::Infer)
-            return fail(action.where, "no worker of a split job has the whole model; use 'save_inference', and then "
-                                      "'predict' in a job of its own");
+        if (settings.coordinator && (action.after.value_or(setup.job.steps) != setup.job.steps))
+            return fail(action.where, "beside a coordinator an action can come only 'after: end', since all workers "
+                                      "meet for it and a client may sit a round out");
+        if (settings.coordinator && !settings.coordinator->drops.empty())
+            return fail(action.where, "all workers meet for an action, and a client that drops out would never come");
         if (setup.job.fidelity == Fidelity::Values)
             SS_TRY(ps::checkAction(*planned.plan, setup.job, setup.script, action));
     }
@@ -143,19 +146,30 @@ OwnSites addOwnSites(const Split& split, Recording& recording) {
     return sites;
 }
 
+Result<PreparedAction> prepareAction(const World& world, const ps::TableAction& action, Recording& recording) {
+    const ps::Plan& plan = world.service.plan();
+    PreparedAction prepared;
+    if (action.kind == ps::TableAction::Kind::SaveInference)
+        prepared.model = SS_TRY(ps::inferenceModel(plan, action.feed, action.fetch));
+    if (action.kind == ps::TableAction::Kind::Infer) {
+        const ProgramPtr program = SS_TRY(ps::predictingProgram(plan, action.fetch));
+        prepared.executable = std::make_shared<const Executable>(program, recording, false);
+        prepared.batches = SS_TRY(ps::inferenceBatches(prepared.executable, action, world.job.assume));
+    }
+    return prepared;
+}
+
 /// Rows and actions need values.
-Result<void> followScript(World& world) {
+Result<void> followScript(World& world, Recording& recording) {
     if (!world.hasValues())
         return {};
     world.service.initialRows = world.setup.script.initialRows;
     world.actions = world.setup.script.actions;
     for (const ps::TableAction& action : world.actions) {
-        const Result<ProgramPtr> model = action.kind == ps::TableAction::Kind::SaveInference
-                                             ? ps::inferenceModel(world.service.plan(), action.feed, action.fetch)
-                                             : Result<ProgramPtr>(ProgramPtr());
-        if (!model)
-            return failAt(action.where, model.error());
-        world.models.push_back(*model);
+        Result<PreparedAction> prepared = prepareAction(world, action, recording);
+        if (!prepared)
+            return failAt(action.where, prepared.error());
+        world.prepared.push_back(std::move(*prepared));
     }
     return {};
 }
@@ -230,6 +244,8 @@ Finding stallFinding(const Recording& recording) {
 Result<Planned> planStages(const ps::Request& request, const Settings& settings) {
     ps::Request moved = request;
     ProgramPtr& main = moved.programs.front().main;
+    if (settings.joint)
+        main = std::make_shared<const Program>(SS_TRY(withJoint(*main, *settings.joint, settings.jointPlace)));
     main = std::make_shared<const Program>(
         ps::withOrigins(settings.moves.empty() ? *main : SS_TRY(withMoves(*main, settings.moves))));
     const auto plan = std::make_shared<ps::Plan>(SS_TRY(ps::planJob(moved)));
@@ -270,11 +286,11 @@ Result<HeterRun> runStages(const Setup& setup, const Planned& planned, Progress&
     HeterRun result;
     ps::PsRun& run = result.run;
     World world{setup, job, split, service, *feeder, run, SS_TRY(feeder->initialValues(*planned.plan))};
-    SS_TRY(followScript(world));
     for (int stage = 0, first = 0; stage < std::ssize(split.stages); first += split.stages[stage++].workers)
         world.stages.emplace_back(compileStage(split, stage, setup.settings, *recording)).firstProcess = first;
     for (const std::string& name : job.fetch)
         assignFetch(name, world);
+    SS_TRY(followScript(world, *recording));
     world.sites = addOwnSites(split, *recording);
 
     Engine engine(job, *recording, progress);

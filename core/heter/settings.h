@@ -49,6 +49,9 @@ struct Settings {
     /// How many threads a CPU worker runs at once. An accelerator runs one.
     int cores = 1;
     std::vector<Move> moves;
+    /// In a federated job: the op that is party A's joint in place of the program's own.
+    std::optional<int> joint;
+    Location jointPlace;
     /// Empty, or one for each stage.
     std::vector<StageTime> stageTimes;
     /// What prices the ops of each device. It has all three.

@@ -27,7 +27,7 @@ struct Stage {
     int workers = 1;
     Half forward;
     Half backward;
-    /// What each of its workers runs. Its ops have no endpoints.
+    /// What each of its workers runs. Its ops get endpoints only when they are written.
     ProgramPtr program;
     /// The dense gradients that it sends to the servers, sorted.
     std::vector<std::string> sends;

@@ -63,6 +63,11 @@ bool isBackward(const Op& op);
 /// `heter_listen_and_serv`, which runs the given block for each message.
 Op listenOp(const std::vector<std::pair<std::string, int>>& blocks, int fanIn);
 
+/// In a federated job `op_device` is a label. An op with none of B's two is A's.
+inline constexpr std::string_view kLabelOfA = "gpu:0", kLabelOfB = "gpu:1", kJointOfA = "gpu:2", kJointOfB = "gpu:3";
+std::string labelOf(const Op& op);
+bool isOfPartyB(const Op& op);
+
 /// "stage 1 forward".
 std::string describe(Seat seat);
 

@@ -108,6 +108,13 @@ Result<void> WorkerActor::advance() {
             passGate();
             continue;
         }
+        if (m_lastRound != 0 && m_client.done(m_lastRound)) {
+            m_client.take(std::exchange(m_lastRound, 0));
+            m_roundsOver = true;
+            m_nextStep = m_world->job.steps;
+            SS_TRY(closePass());
+            continue;
+        }
         if (m_gate == Gate::Acting && SS_TRY(act()))
             continue;
         if (m_gate == Gate::Working && m_leftInPass <= 0 && (m_stage == 0 || m_world->allClosePasses())) {
@@ -160,13 +167,15 @@ void WorkerActor::passGate() {
     }
     if (m_gate == Gate::Gathering) {
         m_results.ready = m_now;
+        if (m_stage > 0 && m_world->actsAfterRounds())
+            m_lastRound = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
     } else if (m_world->inLockStep()) {
         m_results.barriers.push_back(m_now);
         if (m_stage == 0)
             m_results.load.atServers += (m_now - m_threads.front().since) * std::ssize(m_threads);
     }
     endGate(m_gate == Gate::Gathering ? sites.startup : m_world->inLockStep() ? sites.barrier : sites.flush);
-    if (!m_world->pausesAfter(m_nextStep))
+    if (!m_world->pausesAfter(m_nextStep) || (m_world->actsAfterRounds() && !m_roundsOver))
         return goOn();
     m_gate = Gate::Meeting;
     m_gateTicket = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
@@ -175,7 +184,7 @@ void WorkerActor::passGate() {
 /// Trainer 0 does what is due, and the others go ahead to wait for it. After the last step they just end.
 Result<bool> WorkerActor::act() {
     while (m_results.load.process == 0) {
-        if (!SS_TRY(m_actions.advance(m_client, *m_context, m_now)))
+        if (!SS_TRY(m_actions.advance(m_client, *m_context, m_now)) || !SS_TRY(infer()))
             return false;
         while (m_nextAction < m_world->actions.size() && !m_world->isDue(m_world->actions[m_nextAction], m_nextStep))
             ++m_nextAction;
@@ -185,7 +194,10 @@ Result<bool> WorkerActor::act() {
         NamedTensors untrained = m_world->initial;
         for (const ps::SendContext& context : m_world->service.plan().sends)
             untrained.erase(context.parameters.front());
-        m_actions.begin(m_world->actions[m_nextAction], m_world->models[m_nextAction], std::move(untrained));
+        const PreparedAction& prepared = m_world->prepared[m_nextAction];
+        m_actions.begin(m_world->actions[m_nextAction], prepared.model, std::move(untrained));
+        if (prepared.executable)
+            m_inference.emplace(prepared, m_world->actions[m_nextAction], m_world->job);
         ++m_nextAction;
     }
     endGate(m_world->sites.action);
@@ -195,9 +207,35 @@ Result<bool> WorkerActor::act() {
     return true;
 }
 
+/// Says whether no inference is under way any more.
+Result<bool> WorkerActor::infer() {
+    if (m_now < m_inferring || !m_inference)
+        return m_now >= m_inferring;
+    const bool over = SS_TRY(
+        m_inference->advance(m_client, *m_context, m_now, m_actions.parameters(), m_world->run.actions.back().fetched));
+    if (!over)
+        return false;
+    m_inferring = m_now + m_context->stretch(
+                              m_now, std::max<Nanos>(m_inference->takeTime(m_world->settings().deviceOf("cpu")), 1));
+    m_inference.reset();
+    m_context->setTimer(m_inferring, kPollToken);
+    return false;
+}
+
+/// It has no more steps to make.
+void WorkerActor::leave() {
+    m_gate = Gate::Over;
+    if (!m_world->actsAfterRounds())
+        return;
+    m_roundsOver = true;
+    m_nextStep = m_world->job.steps;
+    m_gate = Gate::Closing;
+    m_gateTicket = m_client.meet(*m_context, m_now, ps::Meeting::Plain);
+}
+
 void WorkerActor::goOn() {
     if (m_nextStep >= m_world->job.steps)
-        m_gate = Gate::Over;
+        leave();
     else if (m_stage == 0 && m_world->coordinator >= 0)
         report();
     else
@@ -316,7 +354,7 @@ void WorkerActor::poll() {
     }
     m_nextStep += m_world->settings().coordinator->stepsPerRound;
     if (note->strategy == Strategy::Finish || m_nextStep >= m_world->job.steps)
-        m_gate = Gate::Over;
+        leave();
     else
         report();
 }

@@ -88,7 +88,9 @@ private:
     Result<void> advance();
     void passGate();
     void goOn();
+    void leave();
     Result<bool> act();
+    Result<bool> infer();
     void receive(std::shared_ptr<const Parcel> parcel);
     void enqueue(Thread& thread, MicroBatch batch, bool backward, std::shared_ptr<const Parcel> parcel);
     void beginPass();
@@ -134,6 +136,9 @@ private:
     ps::ActionRunner m_actions;
     /// The first action that this pause has not looked at.
     std::size_t m_nextAction = 0;
+    std::optional<Inference> m_inference;
+    /// Until when the inference's ops have the device.
+    Moment m_inferring = 0;
     std::vector<Thread> m_threads;
     int m_freeSlots = 1;
     int m_queued = 0;
@@ -144,6 +149,9 @@ private:
 
     Gate m_gate = Gate::Starting;
     ps::Ticket m_gateTicket = 0;
+    /// In party B: done when the last client has had its last round.
+    ps::Ticket m_lastRound = 0;
+    bool m_roundsOver = false;
     /// Flushes that nothing waits for.
     std::vector<ps::Ticket> m_flushes;
     /// A *pass* is the steps between two flushes or barriers: one step, one round, those up to a pause, or all.

@@ -3,6 +3,7 @@
 // What the processes of one heter or federated run share.
 
 #include "heter/feeder.h"
+#include "heter/inference.h"
 #include "sim/actor.h"
 
 #include <algorithm>
@@ -74,9 +75,9 @@ struct World {
     NamedTensors initial;
     std::vector<StageCode> stages;
     OwnSites sites;
-    /// The script's actions, if the run has values; and for each, the model that it saves, or null.
+    /// The script's actions, if the run has values; and what each needs.
     std::span<const ps::TableAction> actions;
-    std::vector<ProgramPtr> models;
+    std::vector<PreparedAction> prepared;
     ProcessId coordinator = -1;
     /// In Shapes the servers get zeros. They are kept by shape.
     std::map<Shape, Tensor> zeros;
@@ -90,7 +91,11 @@ struct World {
     bool inLockStep() const { return service.plan().mode != ps::Mode::Async; }
     int flushEvery() const { return setup.script.flushEvery; }
     /// The later stages end each pass with the trainers, and do not just serve what comes.
-    bool allClosePasses() const { return inLockStep() || flushEvery() > 0 || !actions.empty(); }
+    bool allClosePasses() const {
+        return inLockStep() || flushEvery() > 0 || (!actions.empty() && !settings().coordinator);
+    }
+    /// Clients leave when they please, so party B serves until all have, and only then meets them for the actions.
+    bool actsAfterRounds() const { return !actions.empty() && settings().coordinator; }
     bool isDue(const ps::TableAction& action, int steps) const { return action.after.value_or(job.steps) == steps; }
     /// Whether all workers meet after so many steps, for an action or to pull what a flush has changed.
     bool pausesAfter(int steps) const {

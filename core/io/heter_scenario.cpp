@@ -66,7 +66,8 @@ Result<heter::Machines> readMachines(const YamlField& field) {
 }
 
 Result<void> readHeterKeys(const YamlField& heter, const std::filesystem::path& folder, heter::Settings& settings) {
-    SS_TRY(heter.allowKeys({"workers", "threads", "cores", "place", "devices", "link", "stage_times", "available"}));
+    SS_TRY(heter.allowKeys(
+        {"workers", "threads", "cores", "place", "joint", "devices", "link", "stage_times", "available"}));
     settings.where = heter.keyPlace;
     if (const YamlField* threads = heter.find("threads"))
         settings.threads = SS_TRY(threads->count(1, kMostHeterThreads));
@@ -75,6 +76,10 @@ Result<void> readHeterKeys(const YamlField& heter, const std::filesystem::path& 
     if (const YamlField* place = heter.find("place"))
         for (const YamlField& entry : SS_TRY(place->entries()))
             settings.moves.push_back(SS_TRY(readHeterMove(entry)));
+    if (const YamlField* joint = heter.find("joint")) {
+        settings.joint = SS_TRY(joint->count(0));
+        settings.jointPlace = joint->where;
+    }
     if (const YamlField* devices = heter.find("devices")) {
         SS_TRY(devices->allowKeys(heterDevices()));
         for (const YamlField& entry : devices->children)
@@ -173,7 +178,9 @@ Result<heter::Settings> readHeterSettings(const Scenario& scenario, const ps::Co
         settings.threads = 1;
     if (config.federated && !settings.moves.empty())
         return fail(settings.moves.front().where,
-                    "a federated job takes no 'place': its labels say whose data an op sees");
+                    "a federated job takes no 'place', since its labels say whose data an op sees; use 'joint'");
+    if (!config.federated && settings.joint)
+        return fail(settings.jointPlace, "only a federated job has a 'joint'; use 'place'");
     // With no keys of its own it is null, which `find` takes for absent.
     for (const YamlField& child : section.children) {
         if (lowerCase(child.key) != "coordinator")
@@ -208,6 +215,18 @@ Scenario withWorkers(Scenario scenario, std::span<const int> workers) {
     list.children.clear();
     for (const int count : workers.subspan(1))
         list.children.push_back(heterScalar("workers", std::to_string(count)));
+    scenario.sections["ps"] = std::make_shared<const YamlField>(std::move(section));
+    return scenario;
+}
+
+Scenario withJoint(Scenario scenario, std::optional<int> joint) {
+    YamlField section = *scenario.section("ps");
+    YamlField& heter = heterEntry(section, "heter");
+    std::erase_if(heter.children, [](const YamlField& child) {
+        return lowerCase(child.key) == "joint" || lowerCase(child.key) == "stage_times";
+    });
+    if (joint)
+        heter.children.push_back(heterScalar("joint", std::to_string(*joint)));
     scenario.sections["ps"] = std::make_shared<const YamlField>(std::move(section));
     return scenario;
 }

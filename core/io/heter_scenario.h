@@ -21,5 +21,7 @@ Result<heter::Machines> parseMachines(std::string_view text, const std::string& 
 Scenario withWorkers(Scenario scenario, std::span<const int> workers);
 /// The scenario with these moves in place of its own. Measured stage times go, since they were those of other stages.
 Scenario withMoves(Scenario scenario, std::span<const heter::Move> moves);
+/// The same for party A's joint; with none, the program's own counts.
+Scenario withJoint(Scenario scenario, std::optional<int> joint);
 
 } // namespace shardscope

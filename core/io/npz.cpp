@@ -237,6 +237,11 @@ Result<NamedTensors> readNpz(const std::filesystem::path& file) {
     return tensors;
 }
 
+Result<Tensor> readNpy(const std::filesystem::path& file) {
+    Result<Tensor> tensor = decodeArray(SS_TRY(readContent(file)));
+    return tensor ? tensor : fail(Location{file.string()}, "the array {}", tensor.error().message);
+}
+
 Result<std::string> encodeNpz(const NamedTensors& tensors) {
     // libzip writes nothing for an archive without entries, which is just the record that ends one.
     if (tensors.empty())

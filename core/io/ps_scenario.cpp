@@ -101,9 +101,11 @@ Result<void> checkSplit(const PsSection& section, bool allowed) {
                     "'heter'");
     if (config.mode == ps::Mode::Geo || config.kSteps > 0 || config.gpu)
         return fail(config.where, "Paddle does not split a GEO or GPU-PS job, so it cannot be heter or federated");
-    if (!section.others.empty() || !config.localSparse.empty() || !config.remoteSparse.empty())
-        return fail(config.where, "a heter or federated job cannot have 'other_programs', 'local_sparse' or "
-                                  "'remote_sparse'");
+    if (!section.others.empty())
+        return fail(config.where, "a heter or federated job cuts one program, so it cannot have 'other_programs'");
+    if (!config.localSparse.empty() || !config.remoteSparse.empty())
+        return fail(config.where, "'local_sparse' and 'remote_sparse' leave optimizer ops in the trainer, and no stage "
+                                  "of a heter or federated job runs any; remove them");
     if (config.federated && config.heterWorkers.size() != 1)
         return fail(config.where, "a federated job has one number in 'workers': that of party B");
     return {};

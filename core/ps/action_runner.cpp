@@ -103,6 +103,9 @@ Result<void> ActionRunner::act(const TableAction& action, const ProgramPtr& mode
             return {};
         });
         return {};
+    case ActionKind::Infer:
+        pullMissingParameters();
+        return {};
     case ActionKind::Save:
         return save(action);
     case ActionKind::Load:

@@ -9,7 +9,7 @@ namespace shardscope::ps {
 Result<void> checkAction(const Plan& plan, const Job& job, const RunScript& script, const TableAction& action);
 
 /// Carries out actions on the servers' tables, one at a time. It is part of the first worker's actor, and asks through
-/// that worker's client. An `infer` runs a program, and so is left to the worker.
+/// that worker's client. An `infer` runs a program, and so is left to the worker: here it only pulls.
 class ActionRunner {
 public:
     /// It adds each action's result and saves to `run`.
@@ -19,6 +19,8 @@ public:
     void begin(const TableAction& action, ProgramPtr model, NamedTensors parameters);
     /// Does all that can be done at this moment, and says whether the action is over.
     Result<bool> advance(Client& client, Context& context, Moment now);
+    /// Those that the last action began with, and those that it pulled.
+    const NamedTensors& parameters() const { return m_parameters; }
 
 private:
     /// A chore is handed its runner, so that a copy works on the copy.

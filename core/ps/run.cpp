@@ -44,21 +44,7 @@ Result<World::Prepared> prepare(const Plan& plan, const Job& job, const TableAct
         return World::Prepared();
     const ProgramPtr program = SS_TRY(predictingProgram(plan, action.fetch));
     World::Prepared prepared{.executable = std::make_shared<const Executable>(program, recording, false)};
-    const Job feeding{.feeds = action.feeds, .assume = job.assume};
-    const JobInputs inputs = SS_TRY(JobInputs::make(feeding, {&prepared.executable, 1}));
-    std::int64_t batches = 1;
-    for (const VarId id : inputs.feedsOf(*prepared.executable)) {
-        const Variable& variable = program->variable(id);
-        const auto given = action.feeds.find(variable.name);
-        if (given == action.feeds.end())
-            return fail("the feeds of this inference lack '{}'", variable.name);
-        if (variable.shape && given->second.shape().size() > variable.shape->size())
-            batches = std::max(batches, given->second.shape().front());
-    }
-    prepared.batches.resize(batches);
-    for (int batch = 0; batch < batches; ++batch)
-        for (const VarId id : inputs.feedsOf(*prepared.executable))
-            prepared.batches[batch][program->variable(id).name] = inputs.feed(program->variable(id), 0, batch, 0);
+    prepared.batches = SS_TRY(inferenceBatches(prepared.executable, action, job.assume));
     return prepared;
 }
 
@@ -143,6 +129,27 @@ void addFindings(const World& world, PsRun& run) {
 }
 
 } // namespace
+
+Result<std::vector<NamedTensors>> inferenceBatches(const std::shared_ptr<const Executable>& executable,
+                                                   const TableAction& action, const Assumptions& assume) {
+    const Program& program = *executable->program;
+    const Job feeding{.feeds = action.feeds, .assume = assume};
+    const JobInputs inputs = SS_TRY(JobInputs::make(feeding, {&executable, 1}));
+    std::int64_t count = 1;
+    for (const VarId id : inputs.feedsOf(*executable)) {
+        const Variable& variable = program.variable(id);
+        const auto given = action.feeds.find(variable.name);
+        if (given == action.feeds.end())
+            return fail("the feeds of this inference lack '{}'", variable.name);
+        if (variable.shape && given->second.shape().size() > variable.shape->size())
+            count = std::max(count, given->second.shape().front());
+    }
+    std::vector<NamedTensors> batches(count);
+    for (int batch = 0; batch < count; ++batch)
+        for (const VarId id : inputs.feedsOf(*executable))
+            batches[batch][program.variable(id).name] = inputs.feed(program.variable(id), 0, batch, 0);
+    return batches;
+}
 
 std::vector<std::string> actionNames() {
     return {"save",  "save_cache",     "load",     "shrink", "table_stat",

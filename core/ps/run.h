@@ -4,6 +4,10 @@
 #include "ps/service.h"
 #include "ps/table_store.h"
 
+namespace shardscope {
+struct Executable;
+} // namespace shardscope
+
 namespace shardscope::ps {
 
 /// Something that trainer 0 does between steps, after a flush and while the others wait.
@@ -47,6 +51,10 @@ struct TableAction {
 
 /// The scenario's word for each kind, in their order.
 std::vector<std::string> actionNames();
+
+/// The feeds of an `infer`, cut into the batches that its program takes.
+Result<std::vector<NamedTensors>> inferenceBatches(const std::shared_ptr<const Executable>& executable,
+                                                   const TableAction& action, const Assumptions& assume);
 
 using Fetched = std::map<std::string, std::vector<Tensor>>;
 

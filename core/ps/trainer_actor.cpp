@@ -360,7 +360,8 @@ void TrainerActor::recordWrites(Thread& thread, Moment time, SiteId writer, bool
             if (computed && !edited && !variable.persistable)
                 m_world->values.keepComputed(m_index, variable.name, {value, time, writer}, thread.pass, id);
             else
-                m_world->values.keep(m_index, variable.name, {value, time, writer});
+                m_world->values.keep(m_index, variable.name,
+                                     {value, time, edited ? std::nullopt : std::optional(writer)});
         }
     };
     record(false);

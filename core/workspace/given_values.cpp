@@ -2,9 +2,7 @@
 
 #include "analysis/dump_check.h"
 #include "base/text.h"
-#include "checkpoint/values.h"
-#include "io/checkpoint/tensor_file.h"
-#include "io/npz.h"
+#include "io/tensor_dump.h"
 #include "io/yaml_field.h"
 #include "ops/communication.h"
 #include "ops/control.h"
@@ -13,25 +11,17 @@
 #include "sim/interventions.h"
 
 #include <algorithm>
-#include <fstream>
 
 namespace shardscope {
 namespace {
 
-/// NumPy's archive, or a dictionary that `paddle.save` wrote, or safetensors.
-Result<NamedTensors> readNamedTensors(const YamlField& field, Progress& progress) {
-    const auto read = [&]() -> Result<NamedTensors> {
-        std::string magic(2, ' ');
-        if (!std::ifstream(field.scalar, std::ios::binary).read(magic.data(), 2) || magic == "PK")
-            return readNpz(field.scalar);
-        NamedTensors tensors;
-        const checkpoint::Checkpoint saved = SS_TRY(checkpoint::readTensorFile(field.scalar));
-        for (const auto& [name, tensor] : saved.tensors)
-            tensors.emplace(name, SS_TRY(checkpoint::loadTensor(tensor, progress)));
-        return tensors;
+Result<NamedTensors> readNamedTensors(const YamlField& field, std::span<const ProgramPtr> programs,
+                                      Progress& progress) {
+    const auto isVariable = [&](const std::string& name) {
+        return std::ranges::any_of(programs, [&](const ProgramPtr& program) { return program->find(name) != kNoVar; });
     };
-    Result<NamedTensors> tensors = read();
-    return tensors ? tensors : failAt(field.where, tensors.error());
+    Result<NamedTensors> tensors = readTensorDump(field.scalar, isVariable, progress);
+    return tensors || tensors.error().cancelled() ? tensors : failAt(field.where, tensors.error());
 }
 
 Result<void> checkSupplied(const std::string& name, const Tensor& tensor, const Job& job, const Location& where) {
@@ -71,13 +61,25 @@ Result<void> checkSupplied(const std::string& name, const Tensor& tensor, const 
 
 } // namespace
 
+int stepsInFeeds(const Job& job, const Program& main) {
+    for (const auto& [name, tensor] : job.feeds)
+        if (const VarId id = main.find(name);
+            id != kNoVar && main.variable(id).shape.value_or(tensor.shape()).size() < tensor.shape().size())
+            return std::max(static_cast<int>(tensor.shape().front()), 1);
+    return 1;
+}
+
 Result<void> supplyOutputs(const Scenario& scenario, Job& job) {
     const YamlField* section = scenario.section("supply");
     if (section == nullptr)
         return {};
     Progress progress;
     Interventions changed = job.interventions ? *job.interventions : Interventions();
-    changed.supplied = SS_TRY(readNamedTensors(*section, progress));
+    std::vector<ProgramPtr> programs;
+    for (const RankSpec& rank : job.ranks)
+        if (programs.empty() || programs.back() != rank.main)
+            programs.push_back(rank.main);
+    changed.supplied = SS_TRY(readNamedTensors(*section, programs, progress));
     for (const auto& [name, tensor] : changed.supplied)
         SS_TRY(checkSupplied(name, tensor, job, section->where));
     job.interventions = std::make_shared<const Interventions>(std::move(changed));
@@ -91,7 +93,8 @@ Result<void> checkDumps(Workspace& workspace, Progress& progress) {
     progress.begin("Comparing with the dumps");
     std::vector<Dump> dumps;
     for (const YamlField& entry : section->children.empty() ? std::span(section, 1) : std::span(section->children)) {
-        Dump dump{.tensors = SS_TRY(readNamedTensors(entry, progress)), .where = entry.where};
+        Dump dump{.tensors = SS_TRY(readNamedTensors(entry, workspace.recording->programs, progress)),
+                  .where = entry.where};
         if (&entry != section && entry.key != "whole") {
             const auto processes = parseProcesses(entry.key, *workspace.recording);
             if (!processes)
@@ -102,7 +105,9 @@ Result<void> checkDumps(Workspace& workspace, Progress& progress) {
     }
     TwinComparison comparison = compareWithDumps(*workspace.recording, workspace.layouts, dumps);
     std::ranges::move(comparison.findings, std::back_inserter(workspace.findings));
-    if (!workspace.divergence)
+    // A real run says more than the job's own faults do.
+    if (!workspace.divergence ||
+        (comparison.divergence && workspace.divergence->reference == Divergence::Reference::WithoutFaults))
         workspace.divergence = comparison.divergence;
     return {};
 }

@@ -6,6 +6,9 @@
 
 namespace shardscope {
 
+/// The steps that the job's feeds have; 1 if they do not say.
+int stepsInFeeds(const Job& job, const Program& main);
+
 /// Gives the job the outputs of its ops that have no kernel. It must have its ranks.
 Result<void> supplyOutputs(const Scenario& scenario, Job& job);
 

@@ -1,7 +1,7 @@
 #include "workspace/heter_report.h"
 
-#include "analysis/twin.h"
 #include "base/units.h"
+#include "heter/joints.h"
 #include "io/cluster_file.h"
 #include "io/faults.h"
 #include "io/heter_scenario.h"
@@ -10,7 +10,6 @@
 #include "io/ps_run_files.h"
 #include "io/ps_saves.h"
 #include "io/yaml_field.h"
-#include "ps/planning.h"
 #include "sim/value_vault.h"
 #include "workspace/given_values.h"
 #include "workspace/ps_plan.h"
@@ -23,15 +22,6 @@ namespace {
 
 /// Past this, computing every value would take more than a few seconds.
 constexpr double kMostHeterFlops = 3e10;
-
-/// The steps that the feeds have; 1 if they do not say.
-int stepsInFeeds(const Job& job, const Program& main) {
-    for (const auto& [name, tensor] : job.feeds)
-        if (const VarId id = main.find(name);
-            id != kNoVar && main.variable(id).shape.value_or(tensor.shape()).size() < tensor.shape().size())
-            return std::max(static_cast<int>(tensor.shape().front()), 1);
-    return 1;
-}
 
 /// One pass: the whole steps that the trainer with the least data can make, and at least one.
 Result<int> stepsInData(const heter::Setup& setup, Progress& progress) {
@@ -101,37 +91,23 @@ std::shared_ptr<const ParallelPlan> passesOf(const HeterReport& report) {
     return std::make_shared<const ParallelPlan>(std::move(plan));
 }
 
-/// One device is a fair judge of a sync job that sees the same batches, has the same rule, and whose loss is a mean.
-bool hasFairTwin(const HeterReport& report, const Run& run) {
-    const heter::Setup& setup = report.setup;
-    const ps::Config& config = setup.request.config;
-    const bool whole = config.trainers * setup.settings.threads * config.microBatches == 1;
-    if (run.outcome != Outcome::Finished || setup.job.fidelity != Fidelity::Values || config.mode != ps::Mode::Sync ||
-        setup.samples || setup.job.interventions || !(whole || report.flows->cutsBatches) ||
-        !config.scheduler.empty() ||
-        std::ranges::count(setup.script.actions, ps::TableAction::Kind::Load, &ps::TableAction::kind) > 0)
-        return false;
-    const std::vector<Op>& ops = report.planned.source->blocks.front().ops;
-    return (whole || canonicalName(ops[report.outline.forward.back()]).starts_with("mean")) &&
-           std::ranges::none_of(ops, [&](const Op& op) {
-               return ps::isRemoteLookup(op) || (ps::isOptimizerOp(op) && op.type != "sgd") ||
-                      op.type.ends_with("data_norm") ||
-                      (!whole && (op.type == "dropout" || op.type == "batch_norm" ||
-                                  (op.role == OpRole::Optimize && !ps::isOptimizerOp(op))));
-           });
-}
-
-Result<void> runHeterTwin(const HeterReport& report, Workspace& workspace, Progress& progress) {
-    progress.begin("Running the same job on one device");
-    const ps::ProgramPair& programs = report.setup.request.programs.front();
-    Job twin = report.setup.job;
-    twin.ranks = {RankSpec{programs.main, programs.startup}};
-    workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
-    const TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
-    workspace.matchesOneDevice = comparison.matches;
-    workspace.divergence = comparison.divergence;
-    std::ranges::copy(comparison.findings, std::back_inserter(workspace.findings));
-    return {};
+std::vector<CutRange> cutRangesOf(const HeterReport& report) {
+    const std::vector<int>& forward = report.outline.forward;
+    std::vector<CutRange> cuts;
+    if (const std::optional<heter::Design>& design = report.design) {
+        for (int cut = 0; cut + 1 < design->stages(); ++cut)
+            cuts.push_back(
+                {{forward.begin() + design->starts[cut], forward.begin() + design->endOf(cut + 1, report.outline)},
+                 design->starts[cut + 1] - design->starts[cut],
+                 {design->devices[cut], design->devices[cut + 1]}});
+        return cuts;
+    }
+    std::vector<int> ops = heter::possibleJoints(*report.setup.request.programs.front().main);
+    const auto above = std::ranges::find(ops, heter::jointOf(*report.planned.source)) - ops.begin() + 1;
+    if (above > std::ssize(ops))
+        return {CutRange()};
+    ops.push_back(*std::ranges::upper_bound(forward, ops.back()));
+    return {{std::move(ops), static_cast<int>(above), {"party A", "party B"}}};
 }
 
 void assumeMachines(const HeterReport& report, const Scenario& scenario, std::vector<Assumed>& assumed) {
@@ -157,6 +133,10 @@ double HeterReport::boundOf(const heter::Design& other) const {
            static_cast<double>(flows->throughput.rows);
 }
 
+heter::Design HeterReport::designWithCut(int cut, int above) const {
+    return heter::withCutAt(design.value(), outline, cut, design.value().starts[cut] + above);
+}
+
 Moment HeterReport::busyMoment() const {
     const std::vector<heter::Passage>& back = flows.value().passages.back();
     return back.empty() ? 0 : back.front().sent;
@@ -179,6 +159,8 @@ Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progr
     report->outline = heter::outlineOf(*report->planned.source);
     if (!setup.request.config.federated && report->outline.size() > 0)
         report->design = heter::designOf(setup, report->planned);
+    if (report->planned.split)
+        report->cuts = cutRangesOf(*report);
     workspace.heter = report;
     workspace.plan = passesOf(*report);
     workspace.release = ps::kRelease;
@@ -218,7 +200,18 @@ Result<void> runHeterJob(Workspace& workspace, const OpenOptions& options, Progr
     std::ranges::copy(workspace.run->findings, std::back_inserter(workspace.findings));
     std::ranges::copy(workspace.run->assumed, std::back_inserter(workspace.assumed));
     assumeMachines(*report, scenario, workspace.assumed);
-    return hasFairTwin(*report, *workspace.run) ? runHeterTwin(*report, workspace, progress) : Result<void>();
+    return {};
+}
+
+Scenario scenarioWithCut(const Workspace& workspace, int cut, int above) {
+    const HeterReport& report = *workspace.heter;
+    if (report.design)
+        return scenarioWith(workspace, report.designWithCut(cut, above));
+    const ps::Request& request = report.setup.request;
+    const int joint = report.cuts[cut].ops[above - 1];
+    return withJoint(withWorkers(workspace.scenario.value(),
+                                 std::array{request.config.trainers, request.config.heterWorkers.front()}),
+                     joint == heter::jointOf(*request.programs.front().main) ? std::nullopt : std::optional(joint));
 }
 
 Scenario scenarioWith(const Workspace& workspace, const heter::Design& design) {

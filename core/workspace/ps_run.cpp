@@ -14,7 +14,6 @@
 #include "ps/inference.h"
 #include "workspace/given_values.h"
 #include "workspace/ps_plan.h"
-#include "workspace/ps_twin.h"
 
 #include <algorithm>
 
@@ -35,16 +34,6 @@ Result<void> checkPsKeys(const Scenario& scenario, const OpenOptions& options) {
         if (std::ranges::count(read, key) == 0)
             return fail(place, "a parameter-server job cannot be run with '{}'", key);
     return {};
-}
-
-/// The steps that the feeds have; 1 if nothing says.
-int stepsInFeeds(const Job& job) {
-    const Program& main = *job.ranks.front().main;
-    for (const auto& [name, tensor] : job.feeds)
-        if (const VarId id = main.find(name);
-            id != kNoVar && main.variable(id).shape.value_or(tensor.shape()).size() < tensor.shape().size())
-            return std::max(static_cast<int>(tensor.shape().front()), 1);
-    return 1;
 }
 
 Result<Job> psJobOf(const Scenario& scenario, const OpenOptions& options, const ps::Plan& plan,
@@ -176,7 +165,7 @@ Result<void> runPsJob(Workspace& workspace, const OpenOptions& options, Progress
         script.data = SS_TRY(
             readSampleSource(*data, scenario.file.parent_path(), declaringAllInputs(*plan, *job->ranks.front().main)));
     script.untilDataEnds = script.data && !options.steps && !scenario.steps;
-    job->steps = options.steps.value_or(scenario.steps.value_or(stepsInFeeds(*job)));
+    job->steps = options.steps.value_or(scenario.steps.value_or(stepsInFeeds(*job, *job->ranks.front().main)));
 
     progress.begin(fmt::format("{} on {} and {}", script.predicts ? "Predicting" : "Training",
                                formatCount(plan->config.trainers, "trainer"),
@@ -195,7 +184,7 @@ Result<void> runPsJob(Workspace& workspace, const OpenOptions& options, Progress
     if (!run->recording->stalls.empty())
         std::ranges::move(diagnoseHang(*run->recording), std::back_inserter(workspace.findings));
     workspace.assumed.insert(workspace.assumed.end(), run->assumed.begin(), run->assumed.end());
-    return compareSyncWithOneDevice(workspace, script, progress);
+    return {};
 }
 
 const ps::PsRun* psRunOf(const Workspace& workspace) {

@@ -1,13 +1,16 @@
 #pragma once
 
-#include "ps/run.h"
+// The one-device twin of a sync parameter-server, heter or federated job.
+
 #include "workspace/workspace.h"
 
 namespace shardscope {
 
-/// Where a finished sync job should train as one device does on the joined batch, runs that too and compares the
-/// parameters. That takes given feeds, one thread, a dense model with no state but its weights, and SGD, or Adam as
-/// designed. Other jobs are left alone.
-Result<void> compareSyncWithOneDevice(Workspace& workspace, const ps::RunScript& script, Progress& progress);
+/// Where a finished job should train as one device does on the batches of all its workers together, runs that too and
+/// compares the weights after each step. Other jobs are left alone.
+Result<void> compareSyncWithOneDevice(Workspace& workspace, Progress& progress);
+
+/// For a job that got no verdict there: "async workers train on weights of different ages".
+std::string whyNoSyncTwin(const Workspace& workspace);
 
 } // namespace shardscope

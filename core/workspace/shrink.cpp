@@ -25,6 +25,14 @@ std::string originsInWords(const Shrunk& shrunk) {
     return told ? fmt::format(" What is left was {}.", describeRanks(shrunk.originalRanks)) : "";
 }
 
+/// Of each main program and each startup. Some are empty.
+std::vector<std::filesystem::path*> filesOf(Scenario& scenario) {
+    std::vector<std::filesystem::path*> files;
+    for (ProgramSource* source : sourcesOf(scenario))
+        files.insert(files.end(), {&source->file, &source->startup});
+    return files;
+}
+
 /// Neighbours that say the same become one range.
 void mergeAlikeRanks(std::vector<RankEntry>& entries) {
     std::vector<RankEntry> merged;
@@ -138,14 +146,14 @@ bool Shrinker::attempt(Scenario candidate, std::span<const Rank> kept) {
     const std::string text = writeScenario(candidate, absolute(file, ignored).lexically_normal().parent_path());
     if (exhausted() || !m_tried.insert(text).second)
         return false;
-    Result<Scenario> read = parseScenario(text, file);
-    if (!read)
+    Result<Scenario> parsed = parseScenario(text, file);
+    if (!parsed)
         return false;
-    read->file = candidate.file;
-    for (std::size_t i = 0; i < sourcesOf(*read).size() && i < sourcesOf(candidate).size(); ++i)
-        sourcesOf(*read)[i]->file = sourcesOf(candidate)[i]->file;
+    parsed->file = candidate.file;
+    for (std::size_t i = 0; i < filesOf(*parsed).size() && i < filesOf(candidate).size(); ++i)
+        *filesOf(*parsed)[i] = *filesOf(candidate)[i];
     ++m_best.tries;
-    const Result<WorkspacePtr> opened = openScenario(*read, {.valueBudget = open().options.valueBudget}, m_quiet);
+    const Result<WorkspacePtr> opened = openScenario(*parsed, {.valueBudget = open().options.valueBudget}, m_quiet);
     if (!opened || !(*opened)->run)
         return false;
 
@@ -177,7 +185,7 @@ bool Shrinker::attempt(Scenario candidate, std::span<const Rank> kept) {
 }
 
 ProgramPtr Shrinker::load(const ProgramSource& source) {
-    ProgramPtr program = m_programs.read(source).value_or(nullptr);
+    ProgramPtr program = read(source);
     return program && program->format != ProgramFormat::PirJson && program->format != ProgramFormat::PirPrinted
                ? program
                : nullptr;
@@ -197,7 +205,7 @@ bool Shrinker::store(const Program& program, ProgramSource& source) {
 }
 
 /// Makes the scenario say all that the options did, and gives a sketch's unnamed values names that outlive the removal
-/// of ops. The finding may be about one of those, so it is known here by its code alone.
+/// of ops.
 void Shrinker::nameTemporaries() {
     Scenario plain = scenario();
     const OpenOptions options = open().options;
@@ -209,10 +217,15 @@ void Shrinker::nameTemporaries() {
     for (ProgramSource* source : sourcesOf(plain))
         if (const ProgramPtr program = load(*source); program && program->format == ProgramFormat::Sketch)
             store(*program, *source);
+    attemptRenamed(std::move(plain));
+}
+
+bool Shrinker::attemptRenamed(Scenario candidate) {
     if (finding().place.variable.starts_with('%'))
         m_signature.clear();
-    attempt(std::move(plain));
+    const bool kept = attempt(std::move(candidate));
     m_signature = signatureOf(finding(), open());
+    return kept;
 }
 
 Result<Shrunk> Shrinker::run() {
@@ -225,8 +238,8 @@ Result<Shrunk> Shrinker::run() {
     }
     for (bool changed = true; changed && !exhausted();) {
         changed = false;
-        for (const auto reduce :
-             {shrinkSettings, shrinkMeshes, shrinkRanks, shrinkOps, distilCalls, cutComputations, shrinkLengths})
+        for (const auto reduce : {shrinkSettings, shrinkMeshes, shrinkRanks, sketchPir, shrinkOps, distilCalls,
+                                  cutComputations, shrinkLengths})
             changed = reduce(*this) || changed;
     }
     if (m_progress.stopRequested())
@@ -265,7 +278,7 @@ std::string verdictOf(const Shrunk& shrunk) {
 
 bool Shrunk::needsSaving() const {
     Scenario small = scenario();
-    return std::ranges::any_of(sourcesOf(small), [&](const ProgramSource* one) { return scratch->holds(one->file); });
+    return std::ranges::any_of(filesOf(small), [&](const std::filesystem::path* one) { return scratch->holds(*one); });
 }
 
 Result<Shrunk> shrinkJob(const WorkspacePtr& workspace, const ShrinkOptions& options, Progress& progress) {
@@ -293,16 +306,16 @@ Result<std::vector<std::filesystem::path>> saveShrunk(const Shrunk& shrunk, cons
 
     std::vector<std::filesystem::path> written = {file};
     std::map<std::filesystem::path, std::filesystem::path> copies;
-    for (ProgramSource* source : sourcesOf(scenario)) {
-        if (!shrunk.scratch->holds(source->file))
+    for (std::filesystem::path* program : filesOf(scenario)) {
+        if (!shrunk.scratch->holds(*program))
             continue;
         const std::string name = fmt::format("{}.{}.pdmodel", file.stem().string(), copies.size());
-        const auto [copy, added] = copies.try_emplace(source->file, file.parent_path() / name);
+        const auto [copy, added] = copies.try_emplace(*program, file.parent_path() / name);
         if (added) {
-            SS_TRY(writeFile(copy->second, SS_TRY(readFile(source->file))));
+            SS_TRY(writeFile(copy->second, SS_TRY(readFile(*program))));
             written.push_back(copy->second);
         }
-        source->file = copy->second;
+        *program = copy->second;
     }
     SS_TRY(saveAsNewScenario(scenario, file));
     return written;

@@ -229,32 +229,51 @@ Tensor tensorInSource(const Workspace& open, std::size_t index, const std::strin
     return version ? version->value.tensor() : Tensor();
 }
 
-bool attemptLengths(Shrinker& shrinker, const std::function<std::int64_t(std::int64_t)>& change) {
-    Scenario candidate = shrinker.scenario();
-    for (ProgramSource* source : sourcesOf(candidate)) {
-        Program program = *shrinker.load(*source);
-        for (Op& op : program.blocks[0].ops) {
+using LengthChange = std::function<std::int64_t(std::int64_t)>;
+
+Program withLengths(Program program, const LengthChange& change) {
+    for (Block& block : program.blocks) {
+        for (Op& op : block.ops) {
             if (auto shape = op.attributes.integers("shape")) {
                 std::ranges::transform(*shape, shape->begin(), change);
                 op.attributes.set("shape", std::move(*shape));
             }
         }
-        shrinker.store(program, *source);
+    }
+    for (VarId id = 0; id < std::ssize(program.variables()); ++id)
+        if (std::optional<Shape>& shape = program.variable(id).shape)
+            std::ranges::transform(*shape, shape->begin(), change);
+    return program;
+}
+
+bool attemptLengths(Shrinker& shrinker, const LengthChange& change) {
+    Scenario candidate = shrinker.scenario();
+    for (ProgramSource* source : sourcesOf(candidate)) {
+        ProgramSource startup{.file = source->startup};
+        if (const ProgramPtr program = startup.file.empty() ? nullptr : shrinker.load(startup);
+            program && shrinker.store(withLengths(*program, change), startup))
+            source->startup = startup.file;
+        shrinker.store(withLengths(*shrinker.load(*source), change), *source);
     }
     return shrinker.attempt(std::move(candidate));
 }
 
-/// The lengths in all shapes, the longest first; none unless every program is a sketch.
-std::vector<std::int64_t> lengthsInSketches(Shrinker& shrinker) {
+/// The lengths in the shapes that ops and inputs state, the longest first; none unless every program can be written.
+std::vector<std::int64_t> lengthsInPrograms(Shrinker& shrinker) {
     Scenario scenario = shrinker.scenario();
     std::set<std::int64_t> lengths;
     for (const ProgramSource* source : sourcesOf(scenario)) {
         const ProgramPtr program = shrinker.load(*source);
-        if (!program || program->format != ProgramFormat::Sketch)
+        if (!program)
             return {};
-        for (const Op& op : program->blocks[0].ops)
+        for (const Op& op : program->blocks[0].ops) {
             for (const std::int64_t length : op.attributes.integers("shape").value_or(Shape()))
                 lengths.insert(length);
+            for (const VarId id : op.allInputs())
+                if (const Variable& variable = program->variable(id);
+                    variable.shape && (variable.feed || variable.persistable))
+                    lengths.insert(variable.shape->begin(), variable.shape->end());
+        }
     }
     return {lengths.rbegin(), std::make_reverse_iterator(lengths.upper_bound(1))};
 }
@@ -310,7 +329,7 @@ bool cutComputations(Shrinker& shrinker) {
 /// A length changes wherever it stands, so that operands still fit. With its multiples too, so do pieces and wholes.
 bool shrinkLengths(Shrinker& shrinker) {
     const auto shrinkOne = [&] {
-        for (const std::int64_t length : lengthsInSketches(shrinker)) {
+        for (const std::int64_t length : lengthsInPrograms(shrinker)) {
             for (const std::int64_t lower : {std::int64_t{1}, std::int64_t{2}, length / 2, length < 9 ? length - 1 : 1})
                 if (lower < length &&
                     (attemptLengths(

@@ -46,19 +46,35 @@ void editField(Scenario& scenario, const std::string& key, const FieldPath& path
     scenario.sections[key] = std::make_shared<const YamlField>(std::move(root));
 }
 
-/// Lowers the counts in a section that has a reader of its own, and thins its lists of faults and actions.
+/// Lowers the counts in a section that has a reader of its own, and thins its faults, actions and servers' settings.
 bool shrinkField(Shrinker& shrinker, const std::string& key, const YamlField& field, const FieldPath& path) {
-    static const std::set<std::string> counts = {
-        "trainers",      "servers",       "workers", "threads", "batch_size", "layers",      "hidden",       "heads",
-        "sequence",      "vocabulary",    "dp",      "mp",      "pp",         "micro_batch", "global_batch", "step",
-        "micro_batches", "virtual_stages"};
+    static const std::set<std::string> counts = {"trainers",
+                                                 "servers",
+                                                 "workers",
+                                                 "threads",
+                                                 "batch_size",
+                                                 "layers",
+                                                 "hidden",
+                                                 "heads",
+                                                 "sequence",
+                                                 "vocabulary",
+                                                 "dp",
+                                                 "mp",
+                                                 "pp",
+                                                 "micro_batch",
+                                                 "global_batch",
+                                                 "step",
+                                                 "micro_batches",
+                                                 "virtual_stages",
+                                                 "accumulate_steps"};
     if (field.kind == YamlField::Kind::Scalar)
         return counts.contains(field.key) &&
                lowerCount(shrinker, parseInteger(field.scalar).value_or(0), [&](Scenario& scenario, int count) {
                    editField(scenario, key, path, [&](YamlField& own) { own.scalar = std::to_string(count); });
                });
     bool changed = false;
-    const bool thinned = field.kind == YamlField::Kind::List && (field.key == "faults" || field.key == "actions");
+    const bool thinned = field.kind == YamlField::Kind::List ? field.key == "faults" || field.key == "actions"
+                                                             : field.key == "ps" || field.key == "heter";
     for (std::size_t index = field.children.size(); index-- > 0;) {
         const auto remove = [&](YamlField& list) {
             list.children.erase(list.children.begin() + std::ptrdiff_t(index));

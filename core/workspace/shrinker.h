@@ -43,6 +43,10 @@ public:
 
     /// Runs it, and goes on from it if it has the finding. `kept` lists the ranks that it has left, if it has fewer.
     bool attempt(Scenario candidate, std::span<const Rank> kept = {});
+    /// The same for one whose unnamed values have got names, of which the finding's may be one.
+    bool attemptRenamed(Scenario candidate);
+    /// Null if it cannot be read.
+    ProgramPtr read(const ProgramSource& source) { return m_programs.read(source).value_or(nullptr); }
     /// Null unless it is a sketch or a ProgramDesc, which are what can be written again.
     ProgramPtr load(const ProgramSource& source);
     bool store(const Program& program, ProgramSource& source);
@@ -71,6 +75,8 @@ bool shrinkSettings(Shrinker& shrinker);
 bool shrinkMeshes(Shrinker& shrinker);
 /// For a hang or a mismatch: puts a sketch of each rank's calls in place of its program.
 bool distilCalls(Shrinker& shrinker);
+/// Puts a sketch in place of each PIR program that has no control flow.
+bool sketchPir(Shrinker& shrinker);
 bool shrinkRanks(Shrinker& shrinker);
 bool shrinkOps(Shrinker& shrinker);
 /// Turns a sketch's intermediate values into inputs.

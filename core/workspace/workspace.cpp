@@ -18,6 +18,7 @@
 #include "workspace/job_builder.h"
 #include "workspace/model_job.h"
 #include "workspace/ps_run.h"
+#include "workspace/references.h"
 #include "workspace/saved.h"
 #include "workspace/tables_report.h"
 #include "workspace/trace_workspace.h"
@@ -222,10 +223,11 @@ Result<WorkspacePtr> finish(Workspace workspace, const OpenOptions& options, Pro
     }
     if (workspace.job && workspace.job->interventions && workspace.recording)
         SS_TRY(checkFaultTargets(*workspace.job->interventions, *workspace.recording));
+    workspace.options = options;
+    SS_TRY(compareWithReference(workspace, progress));
     SS_TRY(checkDumps(workspace, progress));
     if (auto spoilt = workspace.run ? findNotFinite(*workspace.run) : std::nullopt)
         workspace.findings.push_back(std::move(*spoilt));
-    workspace.options = options;
     if (workspace.job)
         workspace.prediction = std::make_shared<const Prediction>(predictionOf(workspace.job->cluster));
     sortBySeverity(workspace.findings);

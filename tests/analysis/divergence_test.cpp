@@ -1,4 +1,5 @@
 #include "analysis/divergence.h"
+#include "analysis/twin.h"
 #include "io/files.h"
 #include "io/npz.h"
 #include "tensor/pieces.h"
@@ -173,6 +174,66 @@ private slots:
             {"debug", scratch.write("job.yaml", job).string(), "--dump", "1=" + scratch.path("real.npz").string()});
         QCOMPARE(result.exitCode, 1);
         VERIFY_CONTAINS(result.out, "Rank 1: 'y' is the first wrong value.");
+    }
+
+    /// Paddle 2.6.2 and NumPy wrote these: a `state_dict`, a pickled tensor, an array and a tensor in binary form.
+    void aFolderOfAllKindsOfFileIsADump() {
+        const Scratch scratch;
+        std::filesystem::copy(sourcePath("tests/analysis/data"), scratch.path("real"));
+        scratch.write("real/notes.txt", "of the first step");
+        const auto matrix = [](Shape shape, std::vector<float> elements) {
+            return Tensor::of(DType::Float32, std::move(shape), std::move(elements));
+        };
+        scratch.write("p.npz", must(encodeNpz({{"linear_0.w_0", matrix({2, 2}, {1, 2, 3, 4})},
+                                               {"linear_0.b_0", matrix({2}, {5, 6})}})));
+        scratch.write("x.npz", must(encodeNpz({{"x", matrix({1, 2}, {1, 1})}})));
+        const auto open = [&](double scale, const std::string& dumps) {
+            return openText(
+                fmt::format(
+                    "sketch: 'x = input([1, 2]); linear_0.w_0 = parameter([2, 2]); linear_0.b_0 = parameter([2]); "
+                    "y = add(matmul(x, linear_0.w_0), linear_0.b_0); out = tanh(scale(y, scale={}))'\n"
+                    "parameters: p.npz\nfeeds: x.npz\ndumps: {}",
+                    scale, dumps),
+                {}, scratch.path());
+        };
+        VERIFY_CONTAINS(findingOf(open(0.1, "real")->findings, "matches_dump").message, "5 tensors");
+        VERIFY_CONTAINS(findingOf(open(0.2, "{0: real/y.npy}")->findings, "matches_dump").message, "1 tensor");
+        QCOMPARE(findingOf(open(0.2, "real")->findings, "differs_from_dump").place.variable, "out");
+        const auto errorWith = [&](const std::string& dump) {
+            return runShardscope(
+                       {"debug", scratch.write("job.yaml", "sketch: y = input([1, 2])"), "--dump", scratch.path(dump)})
+                .err;
+        };
+        std::filesystem::copy(scratch.path("real/y.npy"), scratch.path("real/y"));
+        VERIFY_CONTAINS(errorWith("real"), "'y' is in y too");
+        VERIFY_CONTAINS(errorWith("real/notes.txt"), "this is no .npz, .npy");
+    }
+
+    void weightsThatWereSavedAfterTrainingAgree() {
+        const Scratch scratch;
+        const std::string job = "sketch: 'x = input([4, 3]); w = parameter([3, 2]); loss = mean(tanh(matmul(x, w)))'\n"
+                                "train: {optimizer: sgd}\nsteps: 3\n";
+        scratch.write("last.npz", must(encodeNpz({{"w", openText(job)->run->parameters.at("w")}})));
+        findingOf(openText(job + "dumps: last.npz", {}, scratch.path())->findings, "matches_dump");
+    }
+
+    void underZeroNoBucketOrGatheredWeightIsBlamed() {
+        const std::string job =
+            "model: {type: llama, layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8, global_batch: 2, "
+            "micro_batch: 1}\nsteps: 1\nparallel: {dp: 2, zero: ";
+        for (const char* stage : {"2}\n", "3}\n"}) {
+            const WorkspacePtr clean = openText(job + stage);
+            const Making sum =
+                makingOf(*clean->recording, heldAt(*clean->recording, 0, "head.norm.weight@GRAD", kNever).value());
+            QCOMPARE(sum.sources.at(1).held.variable, "head.norm.weight@GRAD");
+            for (const char* name : {"layer.0.mlp.up", "layer.0.mlp.norm"}) {
+                const WorkspacePtr edited = openText(
+                    fmt::format("{}{}faults: [{{edit: 1, variable: {}, element: 0, add: 3}}]", job, stage, name));
+                QCOMPARE(findingOf(edited->findings, "differs_from_one_device").place.variable, name);
+                // The search by the twin's numbers alone comes to the same op.
+                QCOMPARE(compareWithTwin(*edited->job, *edited->run, *edited->twin).divergence->value.variable, name);
+            }
+        }
     }
 
     void theUserSuppliesWhatNoKernelComputes() {

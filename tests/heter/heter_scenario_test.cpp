@@ -3,6 +3,7 @@
 #include "io/program_reader.h"
 #include "tests/support/jobs.h"
 #include "workspace/heter_report.h"
+#include "workspace/ps_run.h"
 
 #include <QJsonArray>
 #include <QJsonDocument>
@@ -83,6 +84,52 @@ private Q_SLOTS:
         VERIFY_CONTAINS(findingOf(workspace->findings, "stale_strategy").message, "In round 2, client 1");
     }
 
+    void theModelIsSavedWhenTheLastClientHasLeft() {
+        const auto open = [](const std::string& coordinator, const std::string& action) {
+            Progress progress;
+            const std::string text =
+                fmt::format("{}steps: 3\nps: {{mode: fl, trainers: 3, coordinator: {{{}}}, actions: [{{{}}}]}}",
+                            kPrograms, coordinator, action);
+            return openScenario(must(parseScenario(text, test::sourcePath("samples/a-client-drops-out/s.yaml"))),
+                                {.corrected = true}, progress);
+        };
+        const WorkspacePtr workspace = must(open("strategies: [join, [wait, finish, join]]", "do: save, path: c"));
+        QCOMPARE(workspace->run->outcome, Outcome::Finished);
+        QCOMPARE(roundsOf(*workspace, 1), "join finish");
+        QVERIFY(psRunOf(*workspace)->actions.size() == 1 && !workspace->run->files.empty());
+        const std::vector<ps::Exchange>& messages = workspace->ps->messages;
+        QCOMPARE(std::count_if(std::ranges::find(messages, ps::Command::Save, &ps::Exchange::command), messages.end(),
+                               [](const ps::Exchange& one) { return one.command == ps::Command::PushDense; }),
+                 0);
+        VERIFY_CONTAINS(test::errorOf(open("", "after: 1, do: save, path: c")), "only 'after: end'");
+        VERIFY_CONTAINS(test::errorOf(open("drop: {1: 2}", "do: save, path: c")), "would never come");
+    }
+
+    void aMovedJointTrainsAlikeAndKeepsDataAtHome() {
+        const std::filesystem::path folder = test::sourcePath("samples/a-client-drops-out");
+        const WorkspacePtr first = test::openText(kPrograms + "ps: {mode: fl}", {}, folder);
+        const CutRange& range = first->heter->cuts.at(0);
+        QVERIFY(range.movable());
+        for (int above = 1; above < std::ssize(range.ops); ++above) {
+            const std::string text = writeScenario(scenarioWithCut(*first, 0, above), folder);
+            const WorkspacePtr moved = test::openText(text, {}, folder);
+            QCOMPARE(text.find("joint") == std::string::npos, above == range.above);
+            QCOMPARE(moved->heter->cuts.at(0).above, above);
+            QVERIFY(std::ranges::binary_search(moved->heter->planned.split.value().stages[0].forward.ops,
+                                               range.ops[above - 1]));
+            QVERIFY(std::ranges::binary_search(moved->heter->planned.split.value().stages[1].forward.ops,
+                                               range.ops[above]));
+            QCOMPARE(std::ranges::count(moved->findings, "raw_data_leaves", &Finding::code), 0);
+            for (const auto& [name, value] : first->run->parameters)
+                QVERIFY2(identical(value, moved->run->parameters.at(name)), name.c_str());
+        }
+        Progress progress;
+        const Scenario past = withJoint(*first->scenario, range.ops.back());
+        VERIFY_CONTAINS(test::errorOf(openScenario(withWorkers(past, std::array{1, 1}), {}, progress)),
+                        "cannot be A's joint");
+        VERIFY_CONTAINS(pipelineError("{heter: {workers: [1, 1], joint: 3}}"), "only a federated job");
+    }
+
     void badSettingsNameTheirPlace() {
         VERIFY_CONTAINS(pipelineError("{heter: {workers: [1, 1], thread: 2}}"), "did you mean 'threads'");
         VERIFY_CONTAINS(pipelineError("{heter: {workers: [1, 1], place: {9-4: gpu}}}"), "s.yaml:3:39");
@@ -137,6 +184,10 @@ private Q_SLOTS:
         const Program middle = must(readProgram({.file = scratch.path("out/stage1.pdmodel")}));
         QCOMPARE(middle.blocks.size(), 3U);
         QCOMPARE(middle.blocks[1].ops.back().type, "send_and_recv");
+        const Program last = must(readProgram({.file = scratch.path("out/stage2.pdmodel")}));
+        QCOMPARE(middle.blocks[1].ops.back().attributes.strings("next_endpoints").value(),
+                 std::vector{last.blocks[0].ops.front().attributes.string("endpoint").value()});
+        QCOMPARE(middle.blocks[1].ops.back().attributes.strings("previous_endpoints").value().size(), 2U);
         QCOMPARE(
             test::runShardscope({"export", small, "--view", "heter", "--out", scratch.path("h.svg").string()}).exitCode,
             0);

@@ -68,6 +68,21 @@ private Q_SLOTS:
         QCOMPARE(lossesOf(must(folder.run(split("predict: m"), 1, "b")))[0], -1.0);
     }
 
+    void infersAsTheWholeJobDoes() {
+        const PsFolder folder;
+        folder.write(
+            "ids.npz",
+            must(encodeNpz({{"ids", Tensor::of(DType::Int64, {2, 2, 1}, std::vector<std::int64_t>{3, 3, 3, 8})}})));
+        const std::string ps =
+            "servers: 2, flush_every: 1, actions: [{after: 1, do: infer, feeds: ids.npz, fetch: [loss]}]";
+        const WorkspacePtr whole = must(folder.run(ps, 2, "b")), cut = must(folder.run(split(ps), 2, "b"));
+        QCOMPARE(cut->run->outcome, Outcome::Finished);
+        const std::vector<Tensor>& losses = psRunOf(*cut)->actions.at(0).fetched.at("loss");
+        QCOMPARE(losses.at(0).at(0), 0.25);
+        QCOMPARE(losses.at(1).at(0), psRunOf(*whole)->actions.at(0).fetched.at("loss").at(1).at(0));
+        QCOMPARE(lossesOf(cut), lossesOf(whole));
+    }
+
     void refusesActionsThatCannotWork() {
         PsFolder folder;
         VERIFY_CONTAINS(test::errorOf(folder.run(split("actions: [{after: 3, do: shrink}]"))), "comes after step 3");

@@ -1,4 +1,5 @@
 #include "analysis/divergence.h"
+#include "tests/support/job_kinds.h"
 #include "tests/support/window.h"
 #include "ui/scene/history_scene.h"
 #include "ui/widgets/elided_label.h"
@@ -120,6 +121,29 @@ private slots:
         QCOMPARE(scene(window), before);
         clickAt(window, before->handleOf(folded));
         QVERIFY(scene(window)->history().nodes().size() > nodes.size());
+    }
+
+    void eachKindOfJobIsDebugged_data() { addJobKinds(); }
+
+    void eachKindOfJobIsDebugged() {
+        QFETCH(int, kind);
+        const JobOfKind job(kind);
+        Window window(job.scenario());
+        window.panel("history");
+        VERIFY_CONTAINS(window.find<QLabel>("reference").text().toStdString(),
+                        job.twin ? "agree with one device" : "No value is checked");
+        enter(window, "New breakpoint", "op square in step 2 on " + QString::fromStdString(job.worker));
+        enter(window, "New watch", "b.w[5]");
+        window.trigger("Restart");
+        window.press(Qt::Key_F5);
+        QVERIFY(scene(window)->history().nodes().front().name.starts_with("mixed["));
+        window.picture(QString("debug-kind-%1").arg(kind));
+
+        window.openAndWait(job.scenario("faults: [{" + job.edit("9") + "}]", "edited.yaml"));
+        window.press(Qt::Key_F7);
+        VERIFY_CONTAINS(sentence(window), "'b.w' differs from ");
+        QCOMPARE(scene(window)->history().nodes().front().valueText(), "9");
+        window.picture(QString("debug-kind-%1-edited").arg(kind));
     }
 
     void keysStepIntoAndOutOfAReshard() {

@@ -74,6 +74,26 @@ private Q_SLOTS:
         QCOMPARE(bench.rate(), before);
     }
 
+    void theFederatedJointIsDraggedToo() {
+        test::Window window(test::sourcePath("samples/a-client-drops-out"));
+        auto& view = window.find<PipelineView>();
+        const auto above = [&] { return window.document().workspace()->heter->cuts.at(0).above; };
+        const int before = above();
+        const QPointF handle = view.scene()->handleOf(0).center();
+        const QPoint to = view.fromScene(handle - QPointF(0, 2 * HeterScene::kRow)).toPoint();
+        QTest::mousePress(&view, Qt::LeftButton, {}, view.fromScene(handle).toPoint());
+        QTest::mouseMove(&view, to);
+        window.picture("heter-joint");
+        QTest::mouseRelease(&view, Qt::LeftButton, {}, to);
+        window.waitUntilIdle();
+        QCOMPARE(above(), before - 2);
+        VERIFY_CONTAINS(window.document().scenarioText(), "joint: ");
+        window.trigger("Move Cut Down");
+        QCOMPARE(above(), before - 1);
+        window.document().undoStack()->setIndex(0);
+        QCOMPARE(above(), before);
+    }
+
     void keysChangeWorkersAndDevices() {
         HeterBench bench;
         bench.view().setFocus();

@@ -86,6 +86,17 @@ private slots:
         QVERIFY2(small.after.ops == 3 && small.after.elements <= 4, describe(small.after, true).c_str());
     }
 
+    void aPirProgramBecomesASketch() {
+        SKIP_WITHOUT_SHARED();
+        const Shrunk small = shrunk(
+            openText("program: main.json\nstartup: startup.json\nparameters: ../parameters.npz\nfetch: [loss_0]\n"
+                     "faults: [{cap_memory: 0, to: 64 B}]",
+                     {}, sharedPath("corpus/paddle/pir/mlp-dp2/one-device")),
+            150);
+        QVERIFY2(!small.scenario().program.value().sketch.empty() && 10 * small.after.ops < small.before.ops,
+                 describe(small.after, true).c_str());
+    }
+
     void aWrongValueKeepsItsCause() {
         const Shrunk small = shrunk(openPath(sourcePath("samples/bias-counted-twice")));
         QVERIFY(small.after.elements < small.before.elements);

@@ -5,9 +5,11 @@
 #include "ui/scene/wrong_scene.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/scene_view.h"
+#include "workspace/references.h"
 
 #include <QAction>
 #include <QBoxLayout>
+#include <QLabel>
 #include <QMouseEvent>
 #include <QPainter>
 #include <QToolTip>
@@ -74,12 +76,18 @@ private:
 class HistoryPanel : public Panel {
 public:
     explicit HistoryPanel(Document& document)
-        : Panel(document), m_strip(new WrongStrip(document)), m_view(new SceneView(document)) {
+        : Panel(document), m_strip(new WrongStrip(document)), m_verdict(new QLabel), m_view(new SceneView(document)) {
         m_view->setAccessibleName("Element history");
         auto* column = new QVBoxLayout(this);
         column->setContentsMargins({});
         column->setSpacing(0);
+        m_verdict->setObjectName("reference");
+        m_verdict->setTextFormat(Qt::PlainText);
+        m_verdict->setWordWrap(true);
+        m_verdict->setContentsMargins(12, 6, 12, 6);
+        m_verdict->setForegroundRole(QPalette::PlaceholderText);
         column->addWidget(m_strip);
+        column->addWidget(m_verdict);
         column->addWidget(m_view, 1);
 
         add("Previous Card", "chevron-left", Qt::Key_BracketLeft, [this] { visitNext(-1); });
@@ -109,6 +117,8 @@ protected:
     void refresh(Changes changes) override {
         if (changes.testFlag(WorkspaceChange)) {
             m_strip->rebuild();
+            m_verdict->setText(document().workspace() ? qt(describeReference(*document().workspace())) : QString());
+            m_verdict->setVisible(!m_verdict->text().isEmpty());
             m_scene.reset();
             m_view->setScene(nullptr);
         }
@@ -198,6 +208,8 @@ private:
     }
 
     WrongStrip* m_strip;
+    /// Where no value is wrong: what they were compared with, if anything.
+    QLabel* m_verdict;
     SceneView* m_view;
     std::shared_ptr<HistoryScene> m_scene;
     /// Where this panel last put the cursor, which is no reason to start again.

@@ -135,9 +135,11 @@ private:
                                heter::formatSamples(after->samples()), after->samples() / before->samples(),
                                formatBytes(before->crossing), formatBytes(after->crossing))));
         else
-            m_change->setText(now == nullptr || !now->design ? ""
-                              : after ? "Drag a cut to move it; double-click a block or a cut to open it."
-                                      : "This program cannot be split. Suggestions has cuts that can.");
+            m_change->setText(now == nullptr ? ""
+                              : after && (now->design || now->cuts.front().movable())
+                                  ? "Drag a cut to move it; double-click a block or a cut to open it."
+                              : !now->design ? ""
+                                             : "This program cannot be split. Suggestions has cuts that can.");
         m_tabs->setTabVisible(SuggestPage, now != nullptr && now->design);
         m_steps->reload();
         m_suggestions->reload(opened);
@@ -170,9 +172,8 @@ private:
         const std::optional<int> stage = now != nullptr ? selectedStage(*now, document().selection()) : std::nullopt;
         const std::optional<int> cut = document().selection().cut;
         const auto moves = [&](int step) {
-            return editable && cut && *cut + 1 < now->design->stages() &&
-                   heter::withCutAt(*now->design, now->outline, *cut, now->design->starts[*cut + 1] + step) !=
-                       now->design;
+            const CutRange* range = now != nullptr && cut && *cut < std::ssize(now->cuts) ? &now->cuts[*cut] : nullptr;
+            return range != nullptr && range->movable() && range->nearest(range->above + step) != range->above;
         };
         m_open->setEnabled(m_view->scene() != nullptr);
         m_cutUp->setEnabled(moves(-1));
@@ -203,13 +204,14 @@ private:
         document().edit(scenario, text);
     }
 
-    void moveCut(int cut, int position) {
-        apply(heter::withCutAt(report()->design.value(), report()->outline, cut, position), "Move Cut");
+    void moveCut(int cut, int above) {
+        if (const CutRange& range = report()->cuts[cut]; range.nearest(above) != range.above)
+            edit(scenarioWithCut(*document().workspace(), cut, range.nearest(above)), "Move Cut");
     }
 
     void nudgeCut(int step) {
         const int cut = document().selection().cut.value();
-        moveCut(cut, report()->design.value().starts[cut + 1] + step);
+        moveCut(cut, report()->cuts[cut].above + step);
     }
 
     void changeDevice(const std::string& device) {

@@ -140,13 +140,13 @@ void PipelineView::mouseMoveEvent(QMouseEvent* event) {
         return SceneView::mouseMoveEvent(event);
     }
     const int cut = *m_held;
-    const heter::Design& design = report().design.value();
+    const CutRange& range = report().cuts[cut];
     // An op for each row near the start, and faster further out, so that a long stage is within reach.
     const double rows = (point.y() - m_heldAt) / HeterScene::kRow;
-    const int span = design.endOf(cut + 1, report().outline) - design.starts[cut];
+    const int span = static_cast<int>(range.ops.size());
     const double ops = rows + std::pow(rows / 10, 3) * std::max(span - 10, 0);
-    const int wanted = design.starts[cut + 1] + static_cast<int>(std::lround(std::clamp<double>(ops, -span, span)));
-    m_look.drag = {cut, heter::withCutAt(design, report().outline, cut, wanted).starts[cut + 1], point.y()};
+    const int wanted = range.above + static_cast<int>(std::lround(std::clamp<double>(ops, -span, span)));
+    m_look.drag = {cut, range.nearest(wanted), point.y()};
     redraw();
 }
 
@@ -156,7 +156,7 @@ void PipelineView::mouseReleaseEvent(QMouseEvent* event) {
     const std::optional<HeterLook::Drag> drag = std::exchange(m_look.drag, std::nullopt);
     redraw();
     if (drag)
-        Q_EMIT cutDropped(drag->cut, drag->position);
+        Q_EMIT cutDropped(drag->cut, drag->above);
 }
 
 void PipelineView::keyPressEvent(QKeyEvent* event) {

@@ -24,7 +24,7 @@ public:
 
 signals:
     /// The user let go of a cut just before this position among the forward ops.
-    void cutDropped(int cut, int position);
+    void cutDropped(int cut, int above);
 
 protected:
     void mousePressEvent(QMouseEvent* event) override;

@@ -15,7 +15,7 @@ constexpr qreal kHeterMargin = 14;
 constexpr qreal kHeterGap = 10;
 constexpr qreal kHeterColumn = 336;
 constexpr qreal kHeterList = 290;
-constexpr qreal kHeterBand = 40;
+constexpr qreal kHeterBand = 34;
 constexpr qreal kHeterHead = 24;
 /// Left of the halves, for the workers' numbers.
 constexpr qreal kHeterGutter = 26;
@@ -43,7 +43,7 @@ HeterScene::HeterScene(ViewState state, HeterLook look)
     : m_state(std::move(state)), m_look(std::move(look)), m_report(*m_state.workspace->heter),
       m_split(m_report.planned.split.value()), m_flows(m_report.flows.value()), m_blocks(m_split.stages.size()),
       m_cuts(m_split.stages.size() - 1) {
-    const qreal top = 8 + kTitleHeight;
+    const qreal top = 2 + kTitleHeight;
     std::vector<qreal> lefts;
     for (int stage = 0; stage < std::ssize(m_blocks); ++stage) {
         const std::string& device = m_split.stages[stage].device;
@@ -57,7 +57,9 @@ HeterScene::HeterScene(ViewState state, HeterLook look)
             column = m_columns.insert(column, {name, QRectF(next, top, kHeterColumn, 0)});
         lefts.push_back(column->second.left());
     }
-    qreal y = top + 22, listed = top;
+    // Height is what a small window lacks, so the legend stands above the lists.
+    m_legend = {m_columns.back().second.right() + kHeterGap, top, kHeterList, 3 * kLegendRowHeight};
+    qreal y = top + 20, listed = m_legend.bottom() + 4;
     for (int stage = 0; stage < std::ssize(m_blocks); ++stage) {
         layOutBlock(stage, lefts[stage] + 6, y);
         y = m_blocks[stage].bounds.bottom();
@@ -73,15 +75,15 @@ HeterScene::HeterScene(ViewState state, HeterLook look)
         placeCut(cut, m_cuts[cut].y);
     for (auto& column : m_columns)
         column.second.setBottom(y + 6);
-    y = std::max(y + 12, listed);
+    y = std::max(y + 10, listed);
     const qreal width = m_cuts.front().list.right() + kHeterMargin;
     if (!m_flows.rounds.empty()) {
         const int rows = std::min(m_split.stages.front().workers, 8);
         m_rounds = {kHeterMargin, y, width - 2 * kHeterMargin, 28 + rows * 21.0};
         y = m_rounds.bottom() + 6;
     }
-    m_legend = {kHeterMargin, y, width - 2 * kHeterMargin, kLegendRowHeight};
-    m_size = {width, m_legend.bottom() + 6};
+    m_heading = {kHeterMargin, top - kTitleHeight + 2, width - 2 * kHeterMargin, kTitleHeight};
+    m_size = {width, y};
     placeTokens();
 }
 
@@ -138,7 +140,7 @@ void HeterScene::placeCut(int cut, qreal y) {
     }
     const BlockBox &above = m_blocks[cut], &below = m_blocks[cut + 1];
     // The two turn at different heights, chosen so that they never cross.
-    const qreal side = below.bounds.left() > above.bounds.left() ? 8 : -8;
+    const qreal side = below.bounds.left() > above.bounds.left() ? 6 : -6;
     for (const int half : {0, 1}) {
         const qreal from = above.halves[half].center().x(), to = below.halves[half].center().x();
         const qreal turn = y + (half == 0 ? side : -side);
@@ -220,10 +222,11 @@ void HeterScene::placeTokens() {
 }
 
 std::optional<int> HeterScene::handleAt(QPointF point) const {
-    for (int cut = 0; m_report.design && cut < std::ssize(m_cuts); ++cut)
+    for (int cut = 0; cut < std::ssize(m_cuts); ++cut)
         if (const CutBox& box = m_cuts[cut];
-            box.handle.contains(point) ||
-            (std::abs(point.y() - box.y) <= 5 && point.x() >= box.handle.left() && point.x() < box.list.left()))
+            m_report.cuts[cut].movable() &&
+            (box.handle.contains(point) ||
+             (std::abs(point.y() - box.y) <= 5 && point.x() >= box.handle.left() && point.x() < box.list.left())))
             return cut;
     return std::nullopt;
 }

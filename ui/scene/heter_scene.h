@@ -12,10 +12,10 @@ namespace shardscope {
 
 /// What the viewer has done to the picture, beyond the shared state.
 struct HeterLook {
-    /// A cut in the user's hand: the position that it would go before, and the pointer's height.
+    /// A cut in the user's hand: how many of its ops would be above it, and the pointer's height.
     struct Drag {
         int cut = 0;
-        int position = 0;
+        int above = 0;
         qreal y = 0;
     };
 
@@ -118,6 +118,7 @@ private:
     /// The ops of the one-device program that some thread is in at the cursor.
     std::set<int> m_opsAtCursor;
     QRectF m_rounds;
+    QRectF m_heading;
     QRectF m_legend;
     QSizeF m_size;
 };

@@ -73,7 +73,7 @@ void HeterScene::paintHeading(QPainter& painter, const Theme& theme) const {
     if (m_report.bound)
         facts.push_back("bound " + heter::formatSamples(m_report.boundOf(m_report.design.value())));
     facts.push_back("simulated, at " + formatTime(m_state.cursor));
-    drawTitle(painter, {m_legend.left(), 8, m_legend.width(), kTitleHeight}, qt(title), qt(join(facts, " · ")), theme);
+    drawTitle(painter, m_heading, qt(title), qt(join(facts, " · ")), theme);
     for (const auto& [name, bounds] : m_columns) {
         drawBox(painter, bounds, theme.tint(theme.dimText, 0.07), {}, 8);
         drawLabel(painter, {bounds.left() + 10, bounds.top() + 2, bounds.width() - 20, 18}, name,
@@ -185,10 +185,10 @@ void HeterScene::paintCut(QPainter& painter, int cut, const Theme& theme) const 
     const bool selected = m_state.selection.cut == cut;
     painter.setPen(QPen(selected ? theme.accent : theme.dimText, selected ? 1.5 : 1, Qt::DashLine));
     painter.drawLine(QLineF(box.handle.left(), box.y, box.list.left(), box.y));
-    if (m_report.design) {
+    if (m_report.cuts[cut].movable()) {
         drawBox(painter, box.handle, theme.surface, selected ? theme.accent : theme.dimText, 9);
-        drawLabel(painter, box.handle, QString("↕ cut %1").arg(cut), Theme::font(11, QFont::Medium), theme.text,
-                  Qt::AlignCenter);
+        drawLabel(painter, box.handle, m_report.design ? QString("↕ cut %1").arg(cut) : QString("↕ joint"),
+                  Theme::font(11, QFont::Medium), theme.text, Qt::AlignCenter);
     }
     for (const int half : {0, 1}) {
         QPainterPath path;
@@ -301,26 +301,27 @@ void HeterScene::paintRounds(QPainter& painter, const Theme& theme) const {
 void HeterScene::paintDrag(QPainter& painter, const Theme& theme) const {
     constexpr int kAround = 3;
     const HeterLook::Drag& drag = m_look.drag.value();
-    const heter::Design& now = m_report.design.value();
-    const heter::Design moved = heter::withCutAt(now, m_report.outline, drag.cut, drag.position);
-    QRectF box(m_cuts[drag.cut].handle.right() + 20, 0, 430, (2 * kAround + 2) * kRow + 24);
+    const CutRange& range = m_report.cuts[drag.cut];
+    const bool previews = m_report.design && m_report.profile;
+    QRectF box(m_cuts[drag.cut].handle.right() + 20, 0, 430, 2 * kAround * kRow + (previews ? 2 * kRow + 24 : 16));
     box.moveTop(std::clamp(drag.y - kAround * kRow - 8, 2.0, std::max(m_size.height() - box.height() - 2, 2.0)));
     drawBox(painter, box, theme.surface, theme.accent, 6, 2);
     const qreal line = box.top() + 8 + kAround * kRow;
     for (int offset = -kAround; offset < kAround; ++offset) {
-        const int position = drag.position + offset;
-        if (position < 0 || position >= m_report.outline.size())
+        const int position = drag.above + offset;
+        if (position < 0 || position >= std::ssize(range.ops))
             continue;
         QRectF row(box.left() + 10, line + offset * kRow + (offset < 0 ? -3 : 3), box.width() - 20, kRow);
-        const std::string &was = now.devices[now.stageAt(position)], &is = moved.devices[moved.stageAt(position)];
+        const std::string &was = range.owners[position < range.above ? 0 : 1], &is = range.owners[offset < 0 ? 0 : 1];
         chipAtRight(painter, row, qt(was == is ? is : was + " → " + is), was == is ? theme.dimText : theme.accent,
                     theme);
-        drawLabel(painter, row, opName(m_report.outline.forward[position]), Theme::font(11), theme.text);
+        drawLabel(painter, row, opName(range.ops[position]), Theme::font(11), theme.text);
     }
     painter.setPen(QPen(theme.accent, 2, Qt::DashLine));
     painter.drawLine(QLineF(box.left() + 4, line, box.right() - 4, line));
-    if (!m_report.profile)
+    if (!m_report.design || !m_report.profile)
         return;
+    const heter::Design &now = *m_report.design, moved = m_report.designWithCut(drag.cut, drag.above);
     const auto bytes = [&](const heter::Design& design) {
         return formatBytes(heter::crossingBytes(design, *m_report.profile));
     };

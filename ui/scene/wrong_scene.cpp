@@ -100,11 +100,12 @@ void WrongScene::paint(QPainter& painter, const QRectF&, const Theme& theme) con
                       paragraph.dim ? theme.dimText : theme.text);
     if (m_maps.empty())
         return;
-    const std::array<std::string, 3> captions = {wrong.terms.empty()
-                                                     ? m_workspace->recording->processes[wrong.value.process].name
-                                                     : fmt::format("sum of {} terms", wrong.terms.size()),
-                                                 wrong.reference == Divergence::Reference::Dump ? "dump" : "one device",
-                                                 fmt::format("{} off", formatCount(wrong.wrongCount))};
+    const std::array<std::string, 3> captions = {
+        wrong.terms.empty() ? m_workspace->recording->processes[wrong.value.process].name
+                            : fmt::format("sum of {} terms", wrong.terms.size()),
+        wrong.reference == Divergence::Reference::WithoutFaults ? "without fault"
+                                                                : std::string(nameOf(wrong.reference)),
+        fmt::format("{} off", formatCount(wrong.wrongCount))};
     for (std::size_t map = 0; map < m_maps.size(); ++map) {
         const QRectF& box = m_maps[map];
         drawLabel(painter, {box.left(), box.top() - kMapCaption, box.width(), kMapCaption - 2}, qt(captions[map]),

@@ -1,5 +1,6 @@
 #include "ui/shell/perspectives.h"
 
+#include "analysis/divergence.h"
 #include "cluster/prediction.h"
 #include "debug/stops.h"
 #include "workspace/model_report.h"
@@ -30,9 +31,11 @@ Fit when(bool suits, Fit fit = Fit::Offered) {
 std::optional<Located> wrongValueOf(const Workspace& workspace) {
     if (!workspace.recording || !workspace.recording->values)
         return std::nullopt;
-    if (workspace.divergence)
+    // What a fault of the user's own changes is best seen beside the run without it.
+    if (workspace.divergence && workspace.divergence->reference != Divergence::Reference::WithoutFaults)
         return locateDivergence(workspace);
-    if (workspace.findings.empty() || !workspace.findings.front().place.element)
+    if (workspace.findings.empty() || workspace.findings.front().code == "changed_by_fault" ||
+        !workspace.findings.front().place.element)
         return std::nullopt;
     Located located = locate(workspace, workspace.findings.front().place);
     located.selection.element = workspace.findings.front().place.element;
