@@ -103,6 +103,14 @@ private slots:
         QCOMPARE(looks.of.caption(), "w [4, 3] is S0");
     }
 
+    void aLongRangeShowsTheAxesThatAreSplit() {
+        const WorkspacePtr wide =
+            open("ranks:\n  0-1:\n    sketch: |\n      w = parameter([128, 500])\n      y = relu(w)\n"
+                 "meshes: {all: {ranks: [0, 1], axes: [mp]}}\n"
+                 "shard: {w: {mesh: all, spec: [null, mp]}}\n");
+        QCOMPARE(Looks({.workspace = wide, .selection = {.variable = "w"}}).text(1), "[:, 500:1000] | piece 2 of 2");
+    }
+
     void culpritWaiterAndNoDataDifferInPattern() {
         const WorkspacePtr hung =
             open("ranks:\n"

@@ -60,6 +60,19 @@ std::optional<Shape> wholeShapeOf(const Recording& recording, const Layout& layo
     return whole;
 }
 
+/// A long range gives whole axes as ":", so that a cell has room for those that are split: "[:, 12800:25600]".
+QString rangeInCell(const Region& region, const Shape& whole) {
+    constexpr std::size_t kLongestInFull = 14;
+    if (const std::string full = formatRegion(region); full.size() <= kLongestInFull)
+        return qt(full);
+    QStringList axes;
+    for (std::size_t axis = 0; axis < region.size(); ++axis) {
+        const auto [start, end] = region[axis];
+        axes << (start == 0 && end == whole[axis] ? ":" : QString("%1:%2").arg(start).arg(end));
+    }
+    return '[' + axes.join(", ") + ']';
+}
+
 } // namespace
 
 MeshLooks::MeshLooks(const ViewState& state, const RecordingSummary& summary, StateCache& states, MeshMode mode,
@@ -223,7 +236,7 @@ QStringList MeshLooks::linesOf(std::span<const ProcessId> members) const {
             kind = pieces == 1 ? "partial" : kind + ", partial";
         if (!m_shards->whole)
             return {kind};
-        return {qt(formatRegion(m_shards->layout.regionOf(*m_shards->whole, rank))), kind};
+        return {rangeInCell(m_shards->layout.regionOf(*m_shards->whole, rank), *m_shards->whole), kind};
     }
     if (members.size() > 1)
         return {alike ? nameOfStatus(m_statuses[first]) : "mixed"};
