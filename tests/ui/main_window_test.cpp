@@ -260,6 +260,13 @@ private slots:
         QCOMPARE(window.banner(), "Wrote " + file.string() + ".");
     }
 
+    void aLowPreviewLeavesTheExportFormInItsPlace() {
+        Window window(samplesFolder() / "both-send-first");
+        window.press(Qt::Key_E, Qt::ControlModifier);
+        auto& dialog = window.find<ExportDialog>();
+        QVERIFY(window.find<QFrame>("floating", &dialog).geometry().bottom() < window.find<QComboBox>("Picture").y());
+    }
+
     void everyButtonHasAName() {
         Window window(job());
         for (const auto* button : window.findChildren<QAbstractButton*>())

@@ -38,7 +38,13 @@ public:
         setObjectName(qt(finding.code));
         setAccessibleName(qt(nameOf(finding.severity)) + ": " + m_message);
         setToolTip(plainTooltip(qt(finding.code) + ": click to go there"));
-        setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+        QSizePolicy policy(QSizePolicy::Ignored, QSizePolicy::Minimum);
+        policy.setHeightForWidth(true);
+        setSizePolicy(policy);
+    }
+
+    int heightForWidth(int width) const override {
+        return static_cast<int>(paragraphHeight(m_message, sentenceFont(), textWidthIn(width))) + 12;
     }
 
     void setCurrent(bool current) {
@@ -47,10 +53,6 @@ public:
     }
 
 protected:
-    void resizeEvent(QResizeEvent*) override {
-        setFixedHeight(static_cast<int>(paragraphHeight(m_message, sentenceFont(), textBox().width())) + 12);
-    }
-
     void paintEvent(QPaintEvent*) override {
         QPainter painter(this);
         if (m_current || underMouse() || hasFocus())
@@ -61,7 +63,8 @@ protected:
     }
 
 private:
-    QRectF textBox() const { return {28, 6, std::max(width() - 34.0, 40.0), static_cast<qreal>(height())}; }
+    static qreal textWidthIn(int width) { return std::max(width - 34.0, 40.0); }
+    QRectF textBox() const { return {28, 6, textWidthIn(width()), static_cast<qreal>(height())}; }
     QFont sentenceFont() const {
         return Theme::font(12, m_severity == Severity::Error ? QFont::DemiBold : QFont::Normal);
     }

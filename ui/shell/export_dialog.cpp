@@ -53,8 +53,12 @@ ExportDialog::ExportDialog(const Document& document, const PanelArea& area, QWid
     framesRow->addWidget(m_frames, 1);
     framesRow->addWidget(m_count);
     m_file->setAccessibleName("File");
-    m_preview->setObjectName("floating");
-    m_preview->setFixedSize(kPreviewSize + QSize(20, 20));
+    // A label asks for the height of its picture even if its size is fixed, so it stands in a frame that does not.
+    auto* frame = new QFrame;
+    frame->setObjectName("floating");
+    frame->setFixedSize(kPreviewSize + QSize(20, 20));
+    m_preview->setParent(frame);
+    m_preview->setGeometry(frame->rect());
     m_preview->setAlignment(Qt::AlignCenter);
     m_note->setObjectName("note");
     m_note->setWordWrap(true);
@@ -73,18 +77,21 @@ ExportDialog::ExportDialog(const Document& document, const PanelArea& area, QWid
     connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
 
-    auto* form = new QFormLayout(this);
-    form->setContentsMargins(18, 18, 18, 16);
+    auto* form = new QFormLayout;
     form->setHorizontalSpacing(16);
     form->setVerticalSpacing(8);
-    form->setSizeConstraint(QLayout::SetFixedSize);
-    form->addRow(m_preview);
     for (QComboBox* combo : {m_view, m_part, m_theme, m_format})
         form->addRow(plainLabel(combo->accessibleName(), Tone::Dim), combo);
     form->addRow(plainLabel("Frames", Tone::Dim), framesRow);
     form->addRow(plainLabel("File", Tone::Dim), fileRow);
-    form->addRow(m_note);
-    form->addRow(buttons);
+    auto* column = new QVBoxLayout(this);
+    column->setContentsMargins(18, 18, 18, 16);
+    column->setSpacing(8);
+    column->setSizeConstraint(QLayout::SetFixedSize);
+    column->addWidget(frame);
+    column->addLayout(form);
+    column->addWidget(m_note);
+    column->addWidget(buttons);
 
     const auto nameFile = [this] {
         const QFileInfo old(m_file->text());

@@ -41,6 +41,7 @@ public:
         connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
         connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
         form->addRow(buttons);
+        resize(minimumWidth(), heightForWidth(minimumWidth()));
         open();
         return go;
     }
