@@ -155,15 +155,16 @@ void completeDivergence(Divergence& divergence, double rounding) {
 }
 
 Finding findingOf(const Recording& recording, const Divergence& divergence) {
-    static constexpr std::array<const char*, 3> codes = {"differs_from_one_device", "differs_from_dump",
-                                                         "changed_by_fault"};
+    const bool isDump = divergence.reference == Divergence::Reference::Dump;
     // What the user's own fault does is no error of the job's.
     const bool wasAskedFor = divergence.reference == Divergence::Reference::WithoutFaults;
     const Held& value = divergence.value;
     const int step = divergence.place.step.value_or(0);
     Finding finding{
         .severity = wasAskedFor ? Severity::Warning : Severity::Error,
-        .code = codes[static_cast<std::size_t>(divergence.reference)],
+        .code = wasAskedFor ? "changed_by_fault"
+                : isDump    ? "differs_from_dump"
+                            : "differs_from_one_device",
         .message = fmt::format("'{}' differs from {} in {} on {}: {}.", value.variable, nameOf(divergence.reference),
                                step < 0 ? "the startup" : fmt::format("step {}", step + 1),
                                recording.processes[value.process].name, detailOf(divergence)),

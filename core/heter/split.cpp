@@ -28,6 +28,18 @@ Op rpcOp(std::string type, std::string reason) {
     return op;
 }
 
+/// As designed, a dense gradient has its weight decay when it is sent. By parameter, the ops that add it.
+std::map<std::string, std::vector<Op>> weightDecayOf(const ps::Request& request) {
+    std::map<std::string, std::vector<Op>> decay;
+    const std::vector<Op>& ops = request.programs.front().main->blocks.front().ops;
+    for (int index = 0; request.corrected && index < std::ssize(ops); ++index)
+        if (const auto pair =
+                ps::isWeightDecayOp(ops[index]) ? ops[index].attributes.strings("op_role_var") : std::nullopt;
+            pair && !pair->empty())
+            decay[pair->front()].emplace_back(ops[index]).origin = {0, index};
+    return decay;
+}
+
 Result<void> fillSplit(Splitting& splitting) {
     const ps::Config& config = splitting.planning.request.config;
     for (Op& op : std::exchange(splitting.program.blocks.front().ops, {})) {
@@ -195,6 +207,7 @@ void Splitting::appendSends(int stage, std::vector<Op>& block) {
     const bool barrier = stage == 0 && (mode == ps::Mode::Sync || mode == ps::Mode::HalfAsync);
     Op wait = rpcOp("send_barrier", "Waits until all workers have sent, and the new weights are here.");
     Stage& result = split.stages[stage];
+    std::map<std::string, std::vector<Op>> decay = weightDecayOf(planning.request);
     for (const ps::SendContext& context : planning.plan.sends) {
         const std::string& gradient = context.gradients.front();
         const bool sent = !context.sparse && completed.contains(gradient);
@@ -202,6 +215,7 @@ void Splitting::appendSends(int stage, std::vector<Op>& block) {
             result.tables.push_back(context.table);
         if (!sent)
             continue;
+        std::ranges::move(decay[context.parameters.front()], std::back_inserter(block));
         Op send = rpcOp("send", fmt::format("Sends '{}' to table {}.", gradient, context.table));
         send.inputs.front().variables = {program.find(gradient)};
         send.attributes.set("send_varnames", Texts{context.name});

@@ -49,7 +49,8 @@ bool isUsers(const Frame& frame, std::string_view paddleRoot) {
                                                    file.find("-packages\\paddle\\") != std::string_view::npos
                                              : file.starts_with(paddleRoot);
     const bool plumbing = base == "decorator.py" || base == "contextlib.py" || base == "runpy.py" ||
-                          base.find("decorator-gen") != std::string_view::npos || file.starts_with("<frozen");
+                          base.find("decorator-gen") != std::string_view::npos || file.starts_with("<frozen") ||
+                          file.ends_with("/decorator/__init__.py") || file.ends_with("\\decorator\\__init__.py");
     return !inPaddle && !plumbing;
 }
 

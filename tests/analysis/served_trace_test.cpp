@@ -68,6 +68,35 @@ private slots:
         VERIFY_CONTAINS(run->divergence->cause, "(scale) before its sgd, and the servers do not");
     }
 
+    void aWeightDecayIsLostUnlessTheJobIsCorrected() {
+        const JobOfKind job(fetchKind(), modelOfKind(fetchKind()));
+        Program main = *trainingSetup(modelOfKind(fetchKind())).request.programs.front().main;
+        const VarId weight = main.find("b.w"), gradient = main.find("b.w@GRAD");
+        const VarId decay = main.add({.name = "decay", .dtype = DType::Float32, .shape = main.variable(weight).shape});
+        std::vector<Op> added = {
+            {.type = "scale", .inputs = {{"X", {weight}}}, .outputs = {{"Out", {decay}}}},
+            {.type = "sum", .inputs = {{"X", {gradient, decay}}}, .outputs = {{"Out", {gradient}}}}};
+        added.front().attributes.set("scale", 0.5);
+        for (Op& op : added) {
+            op.role = OpRole::Optimize;
+            op.attributes.set("op_namescope", std::string("/optimizer/regularization/"));
+            op.attributes.set("op_role_var", std::vector<std::string>{"b.w", "b.w@GRAD"});
+            // The package `decorator` wraps Paddle's own functions, and is no more the user's code than they are.
+            op.attributes.set(
+                "op_callstack",
+                std::vector<std::string>{"  File \"net.py\", line 40, in train", "    minimize()",
+                                         "  File \"lib/site-packages/decorator/__init__.py\", line 340, in fun",
+                                         "    return caller()"});
+        }
+        std::vector<Op>& ops = main.blocks[0].ops;
+        ops.insert(std::ranges::find(ops, "sgd", &Op::type), added.begin(), added.end());
+        job.write("main.pdmodel", must(encodeProgramDesc(main)));
+        const WorkspacePtr run = job.open();
+        QCOMPARE(findingOf(run->findings, "differs_from_one_device").place.source.line, 40);
+        QCOMPARE(run->divergence->value.variable, "b.w");
+        QCOMPARE(job.open("corrected: true")->matchesOneDevice, true);
+    }
+
     void aJobWithoutATwinSaysWhy() {
         JobKind kind = fetchKind();
         kind.sparse = true;
