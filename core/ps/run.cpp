@@ -213,6 +213,8 @@ Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const 
             return failAt(action.where, prepared.error());
         world.prepared.push_back(std::move(*prepared));
     }
+    if (!script.data)
+        world.drawn = DrawnFeeds(plan, job);
     addSites(world, *recording);
 
     Engine engine(job, *recording, progress);
@@ -233,6 +235,8 @@ Result<PsRun> runJob(std::shared_ptr<const Plan> planned, const Job& job, const 
     run.dense = std::move(served.dense);
     if (!script.data)
         run.assumed = inputs.assumed();
+    if (std::optional<Assumed> ids = world.drawn.assumed())
+        run.assumed.push_back(std::move(*ids));
     SS_TRY(collectTrainers(world, actors, run));
     run.findings = std::move(engine.findings());
     for (Finding& finding : served.findings) {

@@ -136,10 +136,13 @@ Result<bool> TrainerActor::advance(Thread& thread) {
 
 NamedTensors TrainerActor::feedsAt(const Thread& thread, int step) const {
     NamedTensors feeds;
+    const int part = m_index * m_world->threads + indexOf(thread);
     for (const ExecutablePtr& main : m_world->mains)
-        for (const VarId id : m_world->inputs.feedsOf(*main))
-            feeds[main->program->variable(id).name] = m_world->inputs.feed(
-                main->program->variable(id), 0, step, m_index * m_world->threads + indexOf(thread));
+        for (const VarId id : m_world->inputs.feedsOf(*main)) {
+            const Variable& input = main->program->variable(id);
+            feeds[input.name] =
+                m_world->drawn.fitted(input.name, m_world->inputs.feed(input, 0, step, part), step, part);
+        }
     return feeds;
 }
 

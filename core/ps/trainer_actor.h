@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ps/action_runner.h"
+#include "ps/drawn_feeds.h"
 #include "ps/value_log.h"
 #include "sim/inputs.h"
 
@@ -37,6 +38,7 @@ struct World {
     SiteId flushSite = 0;
     SiteId meetSite = 0;
     SiteId actionSite = 0;
+    DrawnFeeds drawn = {};
 };
 
 struct TrainerResults {

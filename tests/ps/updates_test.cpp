@@ -204,6 +204,27 @@ private Q_SLOTS:
                          "2;pull_sparse 1;push_sparse 1;end_pass 2;");
     }
 
+    void drawnIdsSpreadOverTheirTable() {
+        PsPrograms job = embeddingJob(50);
+        job.main.variable(job.main.find("ids")).feed = true;
+        const WorkspacePtr workspace = must(PsFolder(job).open("steps: 20\nps: {trainers: 2}"));
+        const std::vector<ps::Key> keys = psRunOf(*workspace)->tables.at(0).byServer.at(0)->keys();
+        QVERIFY(keys.size() > 30 && keys.back() < 50);
+    }
+
+    void aDrawnLabelHasOneValueForEachPooledSample() {
+        PsPrograms job = embeddingJob(50);
+        Variable label{.name = "label", .dtype = DType::Float32, .shape = Shape{-1, 1}};
+        label.feed = true;
+        label.lodLevel = 1;
+        job.main.add(label);
+        job.main.variable(job.main.find("ids")).lodLevel = 1;
+        job.insert("sequence_pool", {{"X", "rows"}}, {{"Out", "pooled"}}, OpRole::Forward)
+            .attributes.set("pooltype", std::string("SUM"));
+        job.insert("elementwise_sub", {{"X", "pooled"}, {"Y", "label"}}, {{"Out", "gap"}}, OpRole::Forward);
+        QCOMPARE(must(PsFolder(job).open("ps: {trainers: 2}"))->run->outcome, Outcome::Finished);
+    }
+
     void aSweepOverridesASavedStrategy() {
         const PsFolder folder(embeddingJob(8));
         folder.write("saved", "a_sync: true\na_sync_configs { k_steps: 0 }\n");
