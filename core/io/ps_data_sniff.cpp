@@ -159,6 +159,8 @@ void nameColumns(const FirstLines& first, DataLayout& layout) {
 /// What the first lines hold in one slot.
 struct SlotEvidence {
     bool real = false;
+    /// A whole number that is written as "4764.0".
+    bool pointed = false;
     bool beyondOne = false;
     std::size_t values = 0;
 };
@@ -168,6 +170,10 @@ Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& s
     const auto note = [&](std::size_t slot, std::string_view word) {
         if (slot >= evidence.size())
             return;
+        if (word.ends_with(".0") && parseKey(word.substr(0, word.size() - 2))) {
+            evidence[slot].pointed = true;
+            word.remove_suffix(2);
+        }
         const std::optional<std::uint64_t> key = parseKey(word);
         // A whole number that is too long for an id, or has an exponent, is a bad id, and does not make a slot dense.
         const bool scientific = isScientificId(word);
@@ -211,10 +217,13 @@ Result<void> assignRoles(const fs::path& file, const std::vector<std::string>& s
         return fail(Location{file.string(), 1}, "this is not {} data: no slot can be read{}",
                     dataFormatNames()[static_cast<std::size_t>(layout.format)],
                     layout.format == DataFormat::Counted ? "; for lines of bare ids, choose the format 'columns'" : "");
+    // An array of floats writes its ids with a point too. Beside plain ids, such numbers are dense.
+    const bool plainIds = std::ranges::any_of(
+        evidence, [](const SlotEvidence& seen) { return seen.beyondOne && !seen.real && !seen.pointed; });
     for (std::size_t slot = 0; slot < layout.slotList.size(); ++slot) {
         const std::string name = lowerCase(layout.slotList[slot].name);
         const SlotEvidence& seen = evidence[slot];
-        if (seen.real || name.starts_with("dense"))
+        if (seen.real || (seen.pointed && plainIds) || name.starts_with("dense"))
             layout.slotList[slot].role = SlotRole::Dense;
         else if (name == "label" || name == "click" || name == "clk" || name == "show" ||
                  (!seen.beyondOne && seen.values <= samples.size() && 2 * seen.values > samples.size()))

@@ -106,6 +106,8 @@ private slots:
         quoted.pop_back();
         QVERIFY(read(quoted) == read(criteo));
         QCOMPARE(read("click,purchase,101,121,122\n0,0,85,60,5\n1,0,86,61,6\n")[0].at("121"), DataIds{60});
+        QVERIFY(read("4.0,7.0,1.0\n5.0,9.0,0.0\n") == read("4,7,1\n5,9,0\n"));
+        QCOMPARE(read("4,7.0\n5,9.0\n")[0].size(), 1U);
         QCOMPARE(read("37 19;288;1\n36 43 68;281;0\n")[1].at("0"), (DataIds{36, 43, 68}));
     }
 
