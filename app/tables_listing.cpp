@@ -11,7 +11,7 @@
 namespace shardscope {
 namespace {
 
-Json unlessNegative(std::int64_t number) {
+Json cellOfCount(std::int64_t number) {
     return number < 0 ? Json() : Json(number);
 }
 
@@ -101,7 +101,7 @@ Result<TablesListing> listTableRows(const WorkspacePtr& workspace, const Listing
             keys.push_back(placed[at].first);
         const std::vector<ps::Floats> rows = source.rowsOf(keys);
         for (std::size_t at = 0; at < keys.size(); ++at)
-            appendRow(listing, {std::to_string(keys[at]), server, unlessNegative(placed[at].second)}, rows[at]);
+            appendRow(listing, {std::to_string(keys[at]), server, cellOfCount(placed[at].second)}, rows[at]);
     }
     return listing;
 }
@@ -125,7 +125,7 @@ TablesListing listTableMessages(const Workspace& workspace, const ListingScope& 
                  nameOfWorker(workspace, message.worker), ps::nameOf(message.command),
                  nameOfTable(*run.plan, message.table), message.server, message.ids, message.keys,
                  message.request.total(), message.served == kNever ? Json() : Json(message.reply.total()),
-                 microsecondsBetween(message.arrived, message.serving), unlessNegative(message.staleness)});
+                 microsecondsBetween(message.arrived, message.serving), cellOfCount(message.staleness)});
     }
     return listing;
 }
@@ -144,11 +144,10 @@ TablesListing listTableSeries(const Workspace& workspace, const ListingScope& sc
             for (const ps::Point& point : series.points) {
                 listing.total += point.time <= scope.moment ? 1 : 0;
                 if (point.time <= scope.moment && listing.rows.size() < scope.most)
-                    listing.rows.push_back({name,
-                                            series.table < 0 ? Json() : Json(nameOfTable(*run.plan, series.table)),
-                                            unlessNegative(series.worker), unlessNegative(series.server),
-                                            microsecondsBetween(0, point.time),
-                                            point.step < 0 ? Json() : Json(point.step + 1), point.value});
+                    listing.rows.push_back(
+                        {name, series.table < 0 ? Json() : Json(nameOfTable(*run.plan, series.table)),
+                         cellOfCount(series.worker), cellOfCount(series.server), microsecondsBetween(0, point.time),
+                         point.step < 0 ? Json() : Json(point.step + 1), point.value});
             }
         }
     }
