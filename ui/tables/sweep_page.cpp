@@ -5,10 +5,10 @@
 #include "ui/tables/grid.h"
 #include "ui/tables/page.h"
 #include "ui/widgets/elided_label.h"
+#include "ui/widgets/file_dialogs.h"
 
 #include <QBoxLayout>
 #include <QComboBox>
-#include <QFileDialog>
 #include <QLineEdit>
 #include <QPushButton>
 #include <QTimer>
@@ -102,7 +102,7 @@ private:
     }
 
     void save() {
-        const QString file = QFileDialog::getSaveFileName(this, "Save the Sweep", "sweep.csv", "CSV (*.csv)");
+        const QString file = askForFile(this, "Save the Sweep", "sweep.csv", "CSV");
         if (file.isEmpty() || !m_sweep)
             return;
         const Result<void> written = writeFile(file.toStdString(), encodeCsv(tableOfSweep(*m_sweep, true)));
