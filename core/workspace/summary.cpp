@@ -21,8 +21,8 @@ RunVerdict verdictOfRun(const Workspace& workspace) {
         break;
     }
     const std::string state = workspace.run ? "Finished" : workspace.plan ? "Planned" : "Loaded";
-    for (const auto& [severity, noun] : {std::pair(Severity::Error, "error"), std::pair(Severity::Warning, "warning"),
-                                         std::pair(Severity::Info, "note")})
+    for (const auto& [noun, severity] : {std::pair("error", Severity::Error), std::pair("warning", Severity::Warning),
+                                         std::pair("note", Severity::Info)})
         if (const auto count = std::ranges::count(workspace.findings, severity, &Finding::severity); count > 0)
             return {state + " with " + formatCount(count, noun), severity};
     return {state};
