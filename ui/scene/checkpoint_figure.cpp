@@ -198,14 +198,13 @@ void TensorFigure::paintValues(QPainter& painter, const Theme& theme) const {
 }
 
 void TensorFigure::paintHeads(QPainter& painter, const Theme& theme) const {
-    QPainterPath stored;
-    stored.setFillRule(Qt::WindingFill);
+    std::vector<QRectF> stored;
     if (isTarget)
         for (const checkpoint::Move& move : subject->moves)
-            stored.addRect(rectOf(move.target));
+            stored.push_back(rectOf(move.target));
     else
         for (const HeldBox& one : held())
-            stored.addRect(rectOf(one.region));
+            stored.push_back(rectOf(one.region));
     for (const checkpoint::ColumnRun& run : runs()) {
         const QColor color = colorOfRun(run, theme);
         const QRectF band = bandRect(run.columns);
@@ -218,15 +217,16 @@ void TensorFigure::paintHeads(QPainter& painter, const Theme& theme) const {
     }
     if (colors != CheckpointColors::Heads)
         return;
-    painter.save();
-    painter.setClipPath(stored, Qt::IntersectClip);
-    painter.fillRect(box, theme.canvas);
-    for (const checkpoint::ColumnRun& run : runs()) {
-        const QRectF columns = columnsRect(run.columns, box.top(), box.height());
-        const qreal gap = columns.width() > 5 ? 0.5 : 0;
-        painter.fillRect(columns.adjusted(gap, 0, -gap, 0), colorOfRun(run, theme));
+    // Qt writes no clipping into SVG, so the columns are cut to each stored piece here.
+    for (const QRectF& piece : stored) {
+        painter.fillRect(piece, theme.canvas);
+        for (const checkpoint::ColumnRun& run : runs()) {
+            const QRectF columns = columnsRect(run.columns, box.top(), box.height());
+            const qreal gap = columns.width() > 5 ? 0.5 : 0;
+            if (const QRectF part = columns.adjusted(gap, 0, -gap, 0) & piece; !part.isEmpty())
+                painter.fillRect(part, colorOfRun(run, theme));
+        }
     }
-    painter.restore();
 }
 
 void TensorFigure::paintRanks(QPainter& painter, const Theme& theme) const {
