@@ -158,6 +158,9 @@ void ProgramScript::fillState(bool isMain) {
 }
 
 void ProgramScript::beginPart(Moment now) {
+    if (m_rank == 0 && m_context != nullptr && m_step >= 0)
+        m_setting->progress->setFraction((m_step + static_cast<double>(m_part) / std::ssize(m_schedule)) /
+                                         m_setting->job.steps);
     const Job& job = m_setting->job;
     const SchedulePart part = m_step < 0 ? SchedulePart{} : m_schedule[m_part];
     m_microBatch = part.microBatch;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/progress.h"
 #include "sim/history.h"
 #include "sim/inputs.h"
 #include "sim/interpreter.h"
@@ -21,6 +22,8 @@ struct RunSetting {
     SiteId createGroupSite = 0;
     SiteId waitSite = 0;
     SiteId runSite = 0;
+    /// Rank 0 tells it how far the run is.
+    Progress* progress = nullptr;
 };
 
 /// What a rank leaves behind, besides its rows.

@@ -54,7 +54,7 @@ public:
                 tape = recordTape(*script, m_setting, m_recording, m_progress);
             }
             if (tape)
-                return {replayTape(tape), script.get()};
+                return {replayTape(tape, rank == 0 ? m_setting.progress : nullptr), script.get()};
         }
         return {std::make_unique<ProgramScript>(m_setting, rank, main, startup), nullptr};
     }
@@ -236,7 +236,8 @@ Result<Run> simulate(const Job& job, bool fromTapes, Progress& progress) {
                              std::make_shared<const std::vector<Rank>>(everyone),
                              addSite(*recording, "create_group", SpanKind::Communication),
                              addSite(*recording, "wait", SpanKind::Wait),
-                             addSite(*recording, "ops", SpanKind::Run)};
+                             addSite(*recording, "ops", SpanKind::Run),
+                             &progress};
     Engine engine(job, *recording, progress);
     Cast cast(setting, *recording, fromTapes, progress);
     std::vector<RankActor*> ranks;

@@ -9,9 +9,14 @@ constexpr std::size_t kMostRanksWithEverySample = 512;
 
 class TapeScript final : public Script {
 public:
-    explicit TapeScript(std::shared_ptr<const Tape> tape) : m_tape(std::move(tape)) {}
+    TapeScript(std::shared_ptr<const Tape> tape, Progress* progress) : m_tape(std::move(tape)), m_progress(progress) {}
 
-    const Action& next(Moment) override { return (*m_tape)[std::min(m_position++, m_tape->size() - 1)]; }
+    const Action& next(Moment) override {
+        const std::size_t position = std::min(m_position++, m_tape->size() - 1);
+        if (m_progress != nullptr)
+            m_progress->setFraction(static_cast<double>(position + 1) / static_cast<double>(m_tape->size()));
+        return (*m_tape)[position];
+    }
     bool wantsOutputs() const override { return false; }
     void deliver(const Completion&) override {}
     std::size_t expectedRows() const override {
@@ -22,6 +27,7 @@ public:
 
 private:
     std::shared_ptr<const Tape> m_tape;
+    Progress* m_progress;
     std::size_t m_position = 0;
 };
 
@@ -82,8 +88,8 @@ std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& 
     return std::make_shared<const Tape>(std::move(tape));
 }
 
-std::unique_ptr<Script> replayTape(std::shared_ptr<const Tape> tape) {
-    return std::make_unique<TapeScript>(std::move(tape));
+std::unique_ptr<Script> replayTape(std::shared_ptr<const Tape> tape, Progress* progress) {
+    return std::make_unique<TapeScript>(std::move(tape), progress);
 }
 
 } // namespace shardscope

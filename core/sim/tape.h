@@ -13,6 +13,7 @@ using Tape = std::vector<Action>;
 std::shared_ptr<const Tape> recordTape(ProgramScript& script, const RunSetting& setting, Recording& recording,
                                        const Progress& progress);
 
-std::unique_ptr<Script> replayTape(std::shared_ptr<const Tape> tape);
+/// `progress`, unless it is null, hears how much of the tape is done.
+std::unique_ptr<Script> replayTape(std::shared_ptr<const Tape> tape, Progress* progress);
 
 } // namespace shardscope

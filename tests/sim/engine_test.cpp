@@ -216,6 +216,14 @@ private slots:
         QVERIFY(simulate(sketchJob({"x = input([1])"}), progress).error().cancelled());
     }
 
+    void aRunSaysHowFarItIs() {
+        for (const bool fromTapes : {false, true}) {
+            Progress progress;
+            must(simulate(randomPipeline(0, 3), fromTapes, progress));
+            QVERIFY(progress.fraction() > 0.5 && progress.fraction() <= 1);
+        }
+    }
+
     void tapesGiveTheSameRunInFewerRows() {
         for (std::uint64_t seed = 0; seed < 8; ++seed) {
             const Job job = randomPipeline(seed, 3);
