@@ -193,9 +193,8 @@ private slots:
         VERIFY_CONTAINS(debugged.out, "b.w[5] = 9");
         QCOMPARE(debugged.out.find("result_changed"), std::string::npos);
         VERIFY_CONTAINS(runShardscope({"diff", job.scenario(), saved}).out, "The first value to differ");
-        VERIFY_CONTAINS(runShardscope({"report", saved, "--out", job.path("r.html")}).err +
-                            must(readFile(job.path("r.html"))),
-                        "The first wrong value");
+        const CommandResult reported = runShardscope({"report", saved, "--out", job.path("r.html")});
+        VERIFY_CONTAINS(reported.err + must(readFile(job.path("r.html"))), "The first wrong value");
         VERIFY_CONTAINS(runShardscope({"export", saved, "--view",
                                        job.keys.find("heter") != std::string::npos ? "heter"
                                        : job.served()                              ? "tables"

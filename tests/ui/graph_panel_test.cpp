@@ -100,7 +100,7 @@ private slots:
         GraphView& view = viewOf(window);
         QCOMPARE(view.scene()->cursorBox(), boxCalled(view, "send"));
         QCOMPARE(boxCalled(view, "send")->caption.traffic, "to rank 1 · 16 B");
-        QCOMPARE(view.scene()->legend(Theme::light()).back().label, "! finding");
+        QCOMPARE(view.scene()->legend(Theme::light()).back().label, "has a finding");
     }
 
     void groupsOpenInPlace() {
