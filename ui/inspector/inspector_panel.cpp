@@ -1,6 +1,7 @@
 #include "io/trace/span_arguments.h"
 #include "ui/document/background_task.h"
 #include "ui/inspector/description.h"
+#include "ui/inspector/facts_block.h"
 #include "ui/inspector/values_view.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/panel.h"
@@ -25,10 +26,9 @@ class InspectorPanel : public Panel {
 public:
     explicit InspectorPanel(Document& document)
         : Panel(document), m_scroll(scrollingColumn("Description")), m_head(new TextBlock),
-          m_values(new ValuesView(document)), m_facts(new TextBlock),
+          m_values(new ValuesView(document)), m_facts(new FactsBlock),
           m_follow(addNamedAction(this, "Follow the Cursor", "follow")) {
         m_head->setAccessibleName("Subject");
-        m_facts->setAccessibleName("Facts");
         m_follow->setCheckable(true);
         m_follow->setToolTip("Follow the cursor: show each op as it runs");
         connect(m_follow, &QAction::triggered, this, [this] { toggleFollowing(); });
@@ -37,11 +37,7 @@ public:
         connect(table, &QAction::toggled, m_values, &ValuesView::setTabular);
         connect(addNamedAction(this, "Copy as Text", "copy"), &QAction::triggered, this,
                 [this] { QApplication::clipboard()->setText(qt(m_description.text())); });
-        connect(m_facts, &TextBlock::anchorClicked, this, [this](const QUrl& url) {
-            // A copy, since the jump replaces the links.
-            if (const std::size_t link = url.path().toUInt(); link < m_links.size())
-                this->document().jumpTo(Located(m_links[link]));
-        });
+        connect(m_facts, &FactsBlock::followed, this, [this](const Located& link) { this->document().jumpTo(link); });
 
         auto* page = new QWidget;
         auto* column = new QVBoxLayout(page);
@@ -78,7 +74,7 @@ protected:
         m_follow->setEnabled(m_description.process >= 0);
         m_head->setContent(headHtml());
         m_values->showValues(m_description.variables, m_description.process);
-        m_facts->setContent(factsHtml());
+        m_facts->setFacts(m_description.groups, document().theme());
         if (changes.testFlag(SelectionChange))
             m_scroll->verticalScrollBar()->setValue(0);
     }
@@ -130,37 +126,11 @@ private:
         return html;
     }
 
-    QString factsHtml() {
-        const Theme& theme = document().theme();
-        m_links.clear();
-        QString rows;
-        for (const FactGroup& group : m_description.groups) {
-            rows += "<tr><td colspan=2 style='padding-top:" + QString(rows.isEmpty() ? "0" : "10") + "px'>" +
-                    TextBlock::styled(group.title, theme.text, "font-weight:600") + "</td></tr>";
-            for (const Fact& fact : group.facts) {
-                QString text = TextBlock::styled(fact.text, fact.link ? theme.accent : theme.text);
-                if (fact.link) {
-                    text = "<a style='text-decoration:none' href='link:" + QString::number(m_links.size()) + "'>" +
-                           text + "</a>";
-                    m_links.push_back(*fact.link);
-                }
-                if (!fact.note.empty())
-                    text += "&nbsp; " + TextBlock::styled(fact.note, theme.dimText, "font-size:11px");
-                rows += "<tr><td width=30% style='padding-right:8px'>" + TextBlock::styled(fact.label, theme.dimText) +
-                        "</td><td width=70%>" + text + "</td></tr>";
-            }
-        }
-        return rows.isEmpty()
-                   ? rows
-                   : "<table width=100% cellspacing=0 cellpadding=2 style='margin-left:-2px'>" + rows + "</table>";
-    }
-
     Description m_description;
-    std::vector<Located> m_links;
     QScrollArea* m_scroll;
     TextBlock* m_head;
     ValuesView* m_values;
-    TextBlock* m_facts;
+    FactsBlock* m_facts;
     QAction* m_follow;
     std::optional<Span> m_argumentsOf;
     std::vector<Fact> m_arguments;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 namespace shardscope {
 namespace {
@@ -21,6 +20,15 @@ const Variable* variableOf(const Recording& recording, ProcessId process, const 
 bool isStartingUp(const Process& process, Moment moment) {
     return !process.steps.empty() && process.steps.front().kind == Phase::Kind::Startup &&
            moment <= process.steps.front().end;
+}
+
+std::int64_t countHosts(const Recording& recording) {
+    std::vector<int> hosts;
+    for (const Process& process : recording.processes)
+        if (process.host >= 0 && (hosts.empty() || hosts.back() != process.host))
+            hosts.push_back(process.host);
+    std::ranges::sort(hosts);
+    return std::unique(hosts.begin(), hosts.end()) - hosts.begin();
 }
 
 /// As it ran; else as declared.
@@ -274,15 +282,11 @@ QString MeshLooks::caption() const {
     if (const auto oddest = std::ranges::max_element(m_summary.oddness()); oddest->odd() && oddest->size > 0)
         return qt(
             asSentence(m_recording.processes[oddest - m_summary.oddness().begin()].name + " " + describe(*oddest)));
-    std::set<int> hosts;
-    int last = -1;
-    for (const Process& process : m_recording.processes)
-        if (std::exchange(last, process.host) != process.host && process.host >= 0)
-            hosts.insert(process.host);
+    const std::int64_t hosts = countHosts(m_recording);
     const bool allRanks = m_recording.processes.back().rank >= 0;
     return qt(formatCount(std::ssize(m_recording.processes), allRanks ? "rank" : "process",
                           allRanks ? "ranks" : "processes") +
-              (hosts.empty() ? "" : " on " + formatCount(std::ssize(hosts), "host")));
+              (hosts == 0 ? "" : " on " + formatCount(hosts, "host")));
 }
 
 std::vector<LegendItem> MeshLooks::legend() const {

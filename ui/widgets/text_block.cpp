@@ -32,7 +32,7 @@ void TextBlock::setContent(const QString& html) {
 }
 
 void TextBlock::fitHeight() {
-    setFixedHeight(m_html.isEmpty() ? 0 : static_cast<int>(std::ceil(document()->size().height())));
+    setFixedHeight(document()->isEmpty() ? 0 : static_cast<int>(std::ceil(document()->size().height())));
 }
 
 void TextBlock::resizeEvent(QResizeEvent* event) {

@@ -24,10 +24,9 @@ protected:
     void resizeEvent(QResizeEvent* event) override;
     void wheelEvent(QWheelEvent* event) override;
     bool event(QEvent* event) override;
-
-private:
     void fitHeight();
 
+private:
     QString m_html;
 };
 
