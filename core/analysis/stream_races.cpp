@@ -128,7 +128,8 @@ Finding raceFinding(const Program& program, const std::vector<StreamRace>& races
                         describeRanks(ranks), program.op(race.other).shortType(), race.otherWrites ? "writes" : "reads",
                         variable, nameOf(comm.kind), comm.ring, race.callWrites ? "writing" : "reading"),
         .evidence = {fmt::format("The call is op {} of block {}, at {}. No wait for its stream lies between the two.",
-                                 race.call.index, race.call.block, program.locationOf(program.op(race.call)).text()),
+                                 race.call.index, race.call.block,
+                                 program.locationOf(program.op(race.call)).shortText()),
                      sketch ? "The simulation puts them in program order. A device need not."
                             : "The simulation puts them in program order, which only an executor that adds its own "
                               "waits between streams does too."},

@@ -14,6 +14,10 @@ std::string Location::text() const {
     return out;
 }
 
+std::string Location::shortText() const {
+    return Location{file.substr(file.rfind('/') + 1), line}.text();
+}
+
 std::string Error::text() const {
     const std::string place = where.text();
     return place.empty() ? message : place + ": " + message;

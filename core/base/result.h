@@ -19,6 +19,8 @@ struct Location {
 
     /// "main.txt:12:3", "main.pdmodel: byte 410", or "" if nothing is known.
     std::string text() const;
+    /// "main.txt:12", without the folder: for a sentence or a label, in a job whose files the user knows.
+    std::string shortText() const;
     bool operator==(const Location&) const = default;
 };
 

@@ -65,7 +65,7 @@ std::string howMade(const Recording& recording, const Held& held, const Making& 
     }
     const Location where = making.program->locationOf(*making.op);
     if (where.line > 0)
-        return fmt::format("{}:{}", std::filesystem::path(where.file).filename().string(), where.line);
+        return where.shortText();
     return making.sources.empty() ? "a constant" : fmt::format("op {}", recording.sites[making.span->site].op.index);
 }
 

@@ -4,7 +4,6 @@
 #include "heter/splitting.h"
 
 #include <algorithm>
-#include <filesystem>
 
 namespace shardscope::heter {
 namespace {
@@ -23,7 +22,7 @@ std::string guardEnd(const Program& program, int index) {
     if (result != kNoVar)
         text += " -> " + program.variable(result).name;
     if (!op.source.file.empty())
-        text += fmt::format(" ({}:{})", std::filesystem::path(op.source.file).filename().string(), op.source.line);
+        text += fmt::format(" ({})", op.source.shortText());
     return onOneLine(text);
 }
 

@@ -63,6 +63,7 @@ private slots:
         QCOMPARE(raceIn("z = relu(w); v = all_gather(y, ring_id=1, sync=false)"), "");
         const ScheduleCheck check = checked(sample("read-before-the-wait"));
         QVERIFY(!check.sound && findingOf(check.findings, "stream_race").place.variable == "summed");
+        VERIFY_CONTAINS(findingOf(check.findings, "stream_race").evidence.front(), ", at scenario.yaml:10.");
     }
 };
 

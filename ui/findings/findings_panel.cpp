@@ -146,9 +146,7 @@ QWidget* detailsOf(const Finding& finding, const Theme& theme) {
     for (const std::string& line : finding.evidence)
         evidence += paragraph(TextBlock::styled(line, theme.dimText));
     if (const Location& source = finding.place.source; !source.text().empty())
-        evidence += paragraph(TextBlock::styled(
-            "At " + Location{std::filesystem::path(source.file).filename().string(), source.line}.text(),
-            theme.dimText));
+        evidence += paragraph(TextBlock::styled("At " + source.shortText(), theme.dimText));
     // Before the table, which would push it out of a small panel.
     if (!finding.fix.empty())
         evidence += paragraph(TextBlock::styled("Fix ", theme.memory, "font-weight:600") +

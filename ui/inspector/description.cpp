@@ -184,8 +184,7 @@ private:
         const Location source = selected.program->locationOf(op);
         if (!source.text().empty()) {
             const std::filesystem::path file = source.file;
-            facts.push_back({"Source", Location{file.filename().string(), source.line}.text(),
-                             file.parent_path().filename().string()});
+            facts.push_back({"Source", source.shortText(), file.parent_path().filename().string()});
         }
         facts.push_back(
             {"Position", fmt::format("op {} of block {}", selected.ref.index, selected.ref.block), op.type});

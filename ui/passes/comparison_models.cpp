@@ -77,10 +77,10 @@ std::string OpPairModel::textAt(const OpPair& pair, int column, std::string_view
         return join(parts, separator);
     }
     default: {
-        Location where = program.locationOf(op);
-        if (separator != "\n")
-            where.file.erase(0, where.file.rfind('/') + 1);
-        return where.line > 0 ? where.text() : "";
+        const Location where = program.locationOf(op);
+        if (where.line <= 0)
+            return "";
+        return separator == "\n" ? where.text() : where.shortText();
     }
     }
 }
