@@ -230,7 +230,9 @@ Result<std::vector<Client::Stage>> Client::pull(const Program& program, const Op
                        })};
 }
 
-std::vector<std::uint32_t> Client::Merged::placesOf(std::span<const std::int64_t> ids, std::int64_t padding) {
+/// Flattened to keep its prefetch, as `SparseStore::lookAhead` is.
+[[gnu::flatten]] std::vector<std::uint32_t> Client::Merged::placesOf(std::span<const std::int64_t> ids,
+                                                                     std::int64_t padding) {
     constexpr std::size_t kAhead = 8;
     std::vector<std::uint32_t> found(ids.size(), kPadding);
     for (std::size_t i = 0; i < ids.size(); ++i) {

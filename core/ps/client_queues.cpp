@@ -142,7 +142,10 @@ void Client::sendMerged(Task& task, int table) {
         rows.keys.reserve(byServer[server].size());
         rows.counts.reserve(byServer[server].size());
         rows.values.reserve(byServer[server].size() * rows.width);
+        constexpr std::size_t kAhead = 16;
         for (const auto& [key, place] : byServer[server]) {
+            if (const std::size_t later = rows.keys.size() + kAhead; later < byServer[server].size())
+                __builtin_prefetch(all.row(byServer[server][later].second).data());
             const std::span<const float> row = all.row(place);
             rows.keys.push_back(key);
             rows.counts.push_back(all.counts[place]);

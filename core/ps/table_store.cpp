@@ -42,7 +42,8 @@ std::span<const float> SparseStore::find(Key key) const {
 }
 
 /// A key's entry in the map is fetched first, and its row some keys later, once the entry is there to say where.
-void SparseStore::lookAhead(std::span<const Key> keys, std::size_t place) const {
+/// Unless it is inlined at once, GCC 12 takes Abseil's prefetch for a call without effect, and drops it.
+[[gnu::flatten]] void SparseStore::lookAhead(std::span<const Key> keys, std::size_t place) const {
     constexpr std::size_t kAhead = 8, kFloatsInLine = 16, kMostFloats = 64;
     if (place + 2 * kAhead >= keys.size())
         return;
