@@ -15,6 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t kWriteBackBytes = 16 << 20;
+
 bool isCheckpointFile(const fs::path& file) {
     constexpr std::array kExtensions{".distcp", ".metadata", ".safetensors", ".pdmodel",
                                      ".pdattr", ".pdparams", ".pdopt"};
@@ -83,6 +85,7 @@ void Draft::endFile() {
     if (m_file && m_status)
         require(std::fflush(m_file.get()) == 0 && fsync(fileno(m_file.get())) == 0);
     m_file.reset();
+    m_waiting = 0;
 }
 
 void Draft::startFile(const std::string& name) {
@@ -93,8 +96,15 @@ void Draft::startFile(const std::string& name) {
 }
 
 void Draft::write(std::string_view bytes) {
-    if (m_status && !bytes.empty())
-        require(std::fwrite(bytes.data(), 1, bytes.size(), m_file.get()) == bytes.size());
+    if (!m_status || bytes.empty())
+        return;
+    require(std::fwrite(bytes.data(), 1, bytes.size(), m_file.get()) == bytes.size());
+    m_waiting += bytes.size();
+    // The disk then works while the next values are cut. It is only a hint: `endFile` waits, and learns of any error.
+    if (m_waiting >= kWriteBackBytes) {
+        sync_file_range(fileno(m_file.get()), 0, 0, SYNC_FILE_RANGE_WRITE);
+        m_waiting = 0;
+    }
 }
 
 Result<void> Draft::commit() {

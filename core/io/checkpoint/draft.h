@@ -35,6 +35,8 @@ private:
     std::filesystem::path m_target, m_folder, m_lastFile;
     bool m_isFolder, m_replace;
     std::unique_ptr<std::FILE, int (*)(std::FILE*)> m_file{nullptr, &std::fclose};
+    /// Bytes of the current file that the disk has not been asked to take yet.
+    std::size_t m_waiting = 0;
     Result<void> m_status;
 };
 
