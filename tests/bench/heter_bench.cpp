@@ -4,6 +4,10 @@
 #include "tests/bench/bench.h"
 #include "tests/support/heter_jobs.h"
 
+#include <malloc.h>
+
+#include <algorithm>
+#include <cmath>
 #include <ctime>
 
 namespace shardscope {
@@ -18,27 +22,33 @@ heter::Setup fourStagesOf(int ops) {
 
 /// The CPU seconds that the tables and the split take, as the mean of `times`.
 double secondsToSplit(const heter::Setup& setup, int times, benchmark::State& state) {
-    const std::clock_t start = std::clock();
-    for (int time = 0; time < times; ++time)
+    std::clock_t taken = 0;
+    for (int time = 0; time < times; ++time) {
+        // Each split maps its own memory, as in a new process. Else only the large one would pay for that.
+        malloc_trim(0);
+        const std::clock_t start = std::clock();
         if (const Result<heter::Planned> planned = heter::planStages(setup.request, setup.settings);
             !planned || !planned->split)
             state.SkipWithError("the program was not split");
-    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / times;
+        taken += std::clock() - start;
+    }
+    return static_cast<double>(taken) / CLOCKS_PER_SEC / times;
 }
 
 void heterSplit(benchmark::State& state) {
     const heter::Setup small = fourStagesOf(1000), large = fourStagesOf(10'000);
-    double ofSmall = 0, ofLarge = 0;
+    double ofSmall = HUGE_VAL, ofLarge = HUGE_VAL;
+    // The best of each, in turns, since a busy machine only ever adds time.
     bench::measure(state, [&] {
-        ofSmall = secondsToSplit(small, 10, state);
-        ofLarge = secondsToSplit(large, 1, state);
+        ofSmall = std::min(ofSmall, secondsToSplit(small, 10, state));
+        ofLarge = std::min(ofLarge, secondsToSplit(large, 1, state));
     });
     state.counters["ms_1000_ops"] = 1e3 * ofSmall;
     state.counters["ms_10000_ops"] = 1e3 * ofLarge;
     state.counters["ratio"] = ofLarge / ofSmall;
 }
 
-BENCHMARK(heterSplit)->Unit(benchmark::kMillisecond);
+BENCHMARK(heterSplit)->Iterations(7)->Unit(benchmark::kMillisecond);
 
 } // namespace
 } // namespace shardscope
