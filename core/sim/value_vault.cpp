@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <system_error>
 #include <unistd.h>
+#include <utility>
 
 namespace shardscope {
 namespace {
@@ -37,6 +38,14 @@ bool moveAll(auto move, int file, auto* data, Bytes size, std::int64_t offset) {
     return true;
 }
 
+/// 0, or the `errno`.
+int writeElements(int file, const Tensor& tensor, std::int64_t offset) {
+    const auto bytes = tensor.visit([](const auto& all) { return std::as_bytes(std::span(all)); });
+    if (moveAll(pwrite, file, bytes.data(), std::ssize(bytes), offset))
+        return 0;
+    return errno != 0 ? errno : EIO;
+}
+
 Value withTensor(const Value& like, Tensor tensor) {
     if (like.kind() == Value::Kind::SelectedRows)
         return Value::selectedRows(std::move(tensor), {like.rows().begin(), like.rows().end()}, like.height());
@@ -46,6 +55,7 @@ Value withTensor(const Value& like, Tensor tensor) {
 } // namespace
 
 ValueVault::~ValueVault() {
+    awaitCopies();
     if (m_file >= 0)
         close(m_file);
 }
@@ -138,30 +148,72 @@ void ValueVault::admit(std::int64_t index) {
     m_byIdentity[added.tensor.identity()] = index;
     m_usage.held += added.bytes;
     while (m_usage.held > m_budget) {
-        Slot& oldest = added.bytes > m_budget && added.tensor.known() ? added : m_slots[m_recent.front()];
-        if (oldest.offset < 0 && !writeOut(oldest))
+        const std::int64_t leaving = added.bytes > m_budget && added.tensor.known() ? index : m_recent.front();
+        if (!writeOut(leaving))
             break;
+        Slot& oldest = m_slots[leaving];
         m_byIdentity.erase(oldest.tensor.identity());
         m_recent.erase(oldest.recent);
         oldest.tensor = oldest.tensor.withoutElements();
         m_usage.held -= oldest.bytes;
+        m_leftSince += oldest.bytes;
     }
+    writeAhead();
     m_usage.mostHeld = std::max(m_usage.mostHeld, m_usage.held);
 }
 
-bool ValueVault::writeOut(Slot& slot) {
-    if (!m_trouble.empty())
-        return false;
+bool ValueVault::writeOut(std::int64_t index) {
+    Slot& slot = m_slots[index];
+    if (slot.offset < 0)
+        awaitCopies();
+    if (slot.offset >= 0 || !m_trouble.empty())
+        return slot.offset >= 0;
     if (m_file < 0)
         m_file = openNamelessFile();
-    const char* data = slot.tensor.visit([](const auto& all) { return reinterpret_cast<const char*>(all.data()); });
-    if (m_file < 0 || !moveAll(pwrite, m_file, data, slot.bytes, m_usage.inFile)) {
-        m_trouble = std::generic_category().message(errno);
+    if (const int error = m_file < 0 ? errno : writeElements(m_file, slot.tensor, m_usage.inFile); error != 0) {
+        m_trouble = std::generic_category().message(error);
         return false;
     }
-    slot.offset = m_usage.inFile;
-    m_usage.inFile += slot.bytes;
+    slot.offset = reserveRoom(index).offset;
     return true;
+}
+
+/// Once values leave memory, another thread writes those that are next, so that the run seldom waits for the file.
+void ValueVault::writeAhead() {
+    constexpr Bytes kLeastAhead = 1 << 20;
+    const Bytes ahead = m_budget / 8;
+    if (ahead < kLeastAhead || m_leftSince < ahead / 2)
+        return;
+    m_leftSince = 0;
+    awaitCopies();
+    if (!m_trouble.empty())
+        return;
+    Bytes passed = 0;
+    for (auto next = m_recent.begin(); next != m_recent.end() && passed < ahead; passed += m_slots[*next++].bytes)
+        if (m_slots[*next].offset < 0)
+            m_copies.push_back(reserveRoom(*next));
+    m_copying = std::async(std::launch::async | std::launch::deferred, [this] {
+        for (const Copy& copy : m_copies)
+            if (const int error = writeElements(m_file, copy.tensor, copy.offset); error != 0)
+                return error;
+        return 0;
+    });
+}
+
+void ValueVault::awaitCopies() {
+    if (!m_copying.valid())
+        return;
+    if (const int error = m_copying.get(); error != 0)
+        m_trouble = std::generic_category().message(error);
+    else
+        for (const Copy& copy : m_copies)
+            m_slots[copy.slot].offset = copy.offset;
+    m_copies.clear();
+}
+
+ValueVault::Copy ValueVault::reserveRoom(std::int64_t index) {
+    const Slot& slot = m_slots[index];
+    return {index, slot.tensor, std::exchange(m_usage.inFile, m_usage.inFile + slot.bytes)};
 }
 
 Tensor ValueVault::readIn(const Slot& slot) const {

@@ -4,6 +4,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <future>
 #include <list>
 #include <mutex>
 
@@ -52,12 +53,22 @@ private:
         std::list<std::int64_t>::iterator recent;
     };
 
+    /// A slot's elements on their way to the file.
+    struct Copy {
+        std::int64_t slot = 0;
+        Tensor tensor;
+        std::int64_t offset = 0;
+    };
+
     Value strip(const Value& value, std::vector<std::int64_t>& tickets);
     Value refill(const Value& bare, std::span<const std::int64_t>& tickets);
     std::int64_t keep(const Tensor& tensor);
     Tensor fetch(std::int64_t index);
     void admit(std::int64_t index);
-    bool writeOut(Slot& slot);
+    bool writeOut(std::int64_t index);
+    void writeAhead();
+    void awaitCopies();
+    Copy reserveRoom(std::int64_t index);
     Tensor readIn(const Slot& slot) const;
 
     mutable std::mutex m_mutex;
@@ -69,6 +80,11 @@ private:
     absl::flat_hash_map<const void*, std::int64_t> m_byIdentity;
     int m_file = -1;
     std::string m_trouble;
+    /// What another thread writes, and the `errno` that it ends with.
+    std::vector<Copy> m_copies;
+    std::future<int> m_copying;
+    /// The bytes that have left memory since it began.
+    Bytes m_leftSince = 0;
 };
 
 } // namespace shardscope

@@ -2,7 +2,10 @@
 #include "sim/value_vault.h"
 #include "tests/support/jobs.h"
 
+#include <sys/resource.h>
+
 #include <cmath>
+#include <csignal>
 
 namespace shardscope {
 
@@ -37,6 +40,42 @@ private slots:
         }
         QCOMPARE(vault.usage().mostHeld, 800);
         QCOMPARE(vault.usage().inFile, 48 * 400);
+    }
+
+    void valuesThatAreWrittenAheadComeBack() {
+        constexpr Bytes kBudget = 8 << 20;
+        const RandomKey key(3);
+        const auto tensorOf = [&](std::uint64_t i) {
+            const auto count = static_cast<std::int64_t>(1 + key.bits(i) % 100'000);
+            return Tensor::filled(DType::Float32, {count}, static_cast<double>(i));
+        };
+        ValueVault vault(kBudget);
+        std::vector<ValueVault::Receipt> receipts;
+        for (std::uint64_t i = 0; i < 200; ++i) {
+            receipts.push_back(vault.deposit(tensorOf(i)));
+            const std::uint64_t earlier = key.with("look").bits(i) % receipts.size();
+            QVERIFY(identical(vault.withdraw(receipts[earlier]).tensor(), tensorOf(earlier)));
+        }
+        QVERIFY(vault.usage().mostHeld <= kBudget && vault.usage().refills > 50);
+        QCOMPARE(vault.trouble(), "");
+    }
+
+    void aFullDiskLosesNoValue() {
+        const auto tensorOf = [](int i) { return Tensor::filled(DType::Float32, {100'000}, i); };
+        rlimit before{};
+        getrlimit(RLIMIT_FSIZE, &before);
+        const rlimit small{4 << 20, before.rlim_max};
+        const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+        setrlimit(RLIMIT_FSIZE, &small);
+        ValueVault vault(8 << 20);
+        std::vector<ValueVault::Receipt> receipts(50);
+        for (int i = 0; i < 50; ++i)
+            receipts[i] = vault.deposit(tensorOf(i));
+        setrlimit(RLIMIT_FSIZE, &before);
+        std::signal(SIGXFSZ, handler);
+        QCOMPARE(vault.trouble(), "File too large");
+        for (int i = 0; i < 50; ++i)
+            QVERIFY(identical(vault.withdraw(receipts[i]).tensor(), tensorOf(i)));
     }
 
     void seekingAtRandomShowsTheSameBits() {
