@@ -29,10 +29,10 @@ std::string programOfSample(const std::string& sample) {
 std::string refusalUnderCaps(const char* command, const std::filesystem::path& file) {
     QProcess process;
     process.setChildProcessModifier([] {
+        // The sanitizers reserve terabytes of addresses, and are many times slower.
+#if !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer)
         const rlimit seconds{30, 30};
         setrlimit(RLIMIT_CPU, &seconds);
-        // The sanitizers reserve terabytes of addresses.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
         const rlimit bytes{rlim_t{1} << 30, rlim_t{1} << 30};
         setrlimit(RLIMIT_DATA, &bytes);
 #endif
