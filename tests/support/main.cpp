@@ -43,7 +43,6 @@ int main(int argc, char** argv) {
     const QTemporaryDir home;
     qputenv("XDG_CONFIG_HOME", home.path().toUtf8());
     qputenv("XDG_RUNTIME_DIR", home.path().toUtf8());
-    qputenv("QTEST_DISABLE_STACK_DUMP", "1"); // attaching a debugger takes minutes
     if (!qEnvironmentVariableIsSet("QT_QPA_PLATFORM"))
         qputenv("QT_QPA_PLATFORM", "offscreen");
     const QApplication application(argc, argv);
@@ -51,6 +50,8 @@ int main(int argc, char** argv) {
     QStringList arguments = QApplication::arguments();
     const bool chooses = arguments.size() > 1 && !arguments[1].startsWith('-');
     const std::string wanted = chooses ? arguments.takeAt(1).toStdString() : "";
+    // After its first run in a process, Qt Test's handler of a crash reports it without end.
+    arguments << "-nocrashhandler";
     int passed = 0;
     int failed = 0;
     for (const auto& [name, test] : shardscope::test::testClasses()) {
