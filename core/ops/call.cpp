@@ -14,6 +14,13 @@ constexpr std::int64_t kMostControlElements = 4096;
 constexpr std::int64_t kMostComputedElements = std::int64_t{1} << 28;
 constexpr std::int64_t kLongestLength = std::int64_t{1} << 59;
 
+/// A rule that has let unfitting operands through must not leave a tensor that is read past its end.
+bool fillsExactly(const Tensor& result, std::int64_t count, std::optional<Error>& error) {
+    if (result.count() != count && !error)
+        error = fail("its operands give {} elements for a result of {}", count, formatShape(result.shape())).value();
+    return result.count() == count;
+}
+
 const Value& missingValue() {
     static const Value missing;
     return missing;
@@ -217,17 +224,20 @@ bool Call::computes() {
 }
 
 void Call::fill(std::string_view port, Reals elements) {
-    if (const Tensor& like = result(port); like.sized() && wants(port))
+    if (const Tensor& like = result(port);
+        like.sized() && wants(port) && fillsExactly(like, std::ssize(elements), m_error))
         set(port, Tensor::of(like.dtype(), like.shape(), std::move(elements)).withLodOf(like));
 }
 
 void Call::fill(std::string_view port, Integers elements) {
-    if (const Tensor& like = result(port); like.sized() && wants(port))
+    if (const Tensor& like = result(port);
+        like.sized() && wants(port) && fillsExactly(like, std::ssize(elements), m_error))
         set(port, Tensor::of(like.dtype(), like.shape(), std::move(elements)).withLodOf(like));
 }
 
 void Call::fill(std::string_view port, const Tensor& elements) {
-    if (const Tensor& like = result(port); like.sized() && wants(port))
+    if (const Tensor& like = result(port);
+        like.sized() && wants(port) && (!elements.known() || fillsExactly(like, elements.count(), m_error)))
         set(port, elements.cast(like.dtype()).reshaped(like.shape()).withLodOf(like));
 }
 

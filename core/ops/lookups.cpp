@@ -202,7 +202,7 @@ Result<void> rankAlongAxis(Call& call) {
     const AroundAxis parts(x.shape(), axis);
     const bool sorts = call.definition.name == "argsort";
     const std::int64_t k = sorts ? parts.length : call.integer("k");
-    if (k < 0 || k > parts.length)
+    if (k < 0 || k > parts.length || (k == 0 && x.shape().empty()))
         return fail("axis {} of {} has no top {}", axis, formatShape(x.shape()), k);
     const bool descending = call.flag(sorts ? "descending" : "largest");
     call.declare("out", x.dtype(), withLength(x.shape(), axis, k));

@@ -50,9 +50,12 @@ Result<Selection> select(Call& call, const Shape& whole) {
         view.offset += view.shape[axis] > 0 ? start * view.strides[axis] : 0;
         view.strides[axis] *= view.shape[axis] > 1 ? step : 1;
     }
-    for (std::size_t axis = 0; axis < whole.size(); ++axis)
+    for (std::size_t axis = 0; axis < whole.size(); ++axis) {
         if (!dropped[axis])
             selection.shape.push_back(view.shape[axis]);
+        else if (view.shape[axis] != 1)
+            return fail("axis {} of {} cannot be dropped, since its length is not 1", axis, formatShape(whole));
+    }
     return selection;
 }
 

@@ -271,10 +271,12 @@ private slots:
         const std::vector<Shape> shapes{{},     {0},    {1},       {2},          {2, 2},
                                         {2, 0}, {3, 1}, {1, 2, 2}, {1, 1, 2, 2}, {2, 1, 0, 1}};
         const RandomKey key(11);
+        // The ops whose rule did not notice, so that only `Call::fill` stopped them.
+        std::set<std::string> unchecked;
         std::uint64_t draw = 0;
         const auto below = [&](std::size_t limit) { return static_cast<Int>(key.bits(draw++) % limit); };
         for (const OpSchema* schema : allSchemas()) {
-            for (int round = 0; round < 40; ++round) {
+            for (int round = 0; round < 400; ++round) {
                 OpCase opCase{schema->name, {}, {}, {}};
                 const Shape& usual = shapes[below(shapes.size())];
                 for (const Port& port : schema->inputs)
@@ -291,8 +293,11 @@ private slots:
                 OpRig rig;
                 const auto results = rig.run(rig.build(round % 2 == 0 ? Dialect::Desc : Dialect::Pir, opCase));
                 QVERIFY(results ? results->size() <= opCase.results.size() : !results.error().message.empty());
+                if (!results && results.error().message.starts_with("its operands give"))
+                    unchecked.insert(schema->name);
             }
         }
+        QCOMPARE(fmt::format("{}", fmt::join(unchecked, " ")), "");
     }
 };
 
