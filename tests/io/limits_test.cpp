@@ -29,7 +29,7 @@ std::string programOfSample(const std::string& sample) {
 std::string refusalUnderCaps(const char* command, const std::filesystem::path& file) {
     QProcess process;
     process.setChildProcessModifier([] {
-        // The sanitizers reserve terabytes of addresses, and are many times slower.
+    // The sanitizers reserve terabytes of addresses, and are many times slower.
 #if !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer)
         const rlimit seconds{30, 30};
         setrlimit(RLIMIT_CPU, &seconds);
