@@ -6,11 +6,9 @@
 #include "io/checkpoint/reader.h"
 #include "io/checkpoint/writer.h"
 #include "io/files.h"
+#include "tests/support/full_disk.h"
 #include "tests/support/test.h"
 
-#include <sys/resource.h>
-
-#include <csignal>
 #include <cstring>
 #include <numeric>
 
@@ -270,17 +268,10 @@ private Q_SLOTS:
         const SavedTensor large = letters("w", std::string(100'000, 'x'));
         VERIFY_CONTAINS(errorOf(writeByColumns(large, {0, 1}, options)), "give --replace");
 
-        // A limit on the size of files stands in for a full disk.
         options.replace = true;
-        rlimit limit{};
-        getrlimit(RLIMIT_FSIZE, &limit);
-        const rlimit small{10'000, limit.rlim_max};
-        const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-        setrlimit(RLIMIT_FSIZE, &small);
-        const auto failed = writeByColumns(large, {0, 1}, options);
-        setrlimit(RLIMIT_FSIZE, &limit);
-        std::signal(SIGXFSZ, handler);
-        VERIFY_CONTAINS(errorOf(failed), "file too large; nothing was changed");
+        std::string failure;
+        test::withFullDisk(10'000, [&] { failure = errorOf(writeByColumns(large, {0, 1}, options)); });
+        VERIFY_CONTAINS(failure, "file too large; nothing was changed");
         QCOMPARE(bytesOf(must(readCheckpoint(options.out)).tensors.at("w")), std::string("abcd"));
         QCOMPARE(std::distance(fs::directory_iterator(scratch.path()), fs::directory_iterator()), 1);
 

@@ -1,11 +1,9 @@
 #include "base/random.h"
 #include "sim/value_vault.h"
+#include "tests/support/full_disk.h"
 #include "tests/support/jobs.h"
 
-#include <sys/resource.h>
-
 #include <cmath>
-#include <csignal>
 
 namespace shardscope {
 
@@ -62,17 +60,12 @@ private slots:
 
     void aFullDiskLosesNoValue() {
         const auto tensorOf = [](int i) { return Tensor::filled(DType::Float32, {100'000}, i); };
-        rlimit before{};
-        getrlimit(RLIMIT_FSIZE, &before);
-        const rlimit small{4 << 20, before.rlim_max};
-        const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-        setrlimit(RLIMIT_FSIZE, &small);
         ValueVault vault(8 << 20);
         std::vector<ValueVault::Receipt> receipts(50);
-        for (int i = 0; i < 50; ++i)
-            receipts[i] = vault.deposit(tensorOf(i));
-        setrlimit(RLIMIT_FSIZE, &before);
-        std::signal(SIGXFSZ, handler);
+        withFullDisk(4 << 20, [&] {
+            for (int i = 0; i < 50; ++i)
+                receipts[i] = vault.deposit(tensorOf(i));
+        });
         QCOMPARE(vault.trouble(), "File too large");
         for (int i = 0; i < 50; ++i)
             QVERIFY(identical(vault.withdraw(receipts[i]).tensor(), tensorOf(i)));
