@@ -212,8 +212,8 @@ std::string_view nameOf(CalibratedPoint::Role role) {
 
 std::string CalibratedPoint::text() const {
     return fmt::format("{}{} ({}), predicted {} and measured {}", kind == TimingKind::Collective ? series + ", " : "",
-                       label, Location{sourceName(where.file), where.line}.text(),
-                       formatTime(cappedNanos(predicted / 1e9)), formatTime(cappedNanos(measured / 1e9)));
+                       label, where.shortText(), formatTime(cappedNanos(predicted / 1e9)),
+                       formatTime(cappedNanos(measured / 1e9)));
 }
 
 std::vector<const ClusterParameter*> CalibrationReport::changed() const {
