@@ -1,6 +1,7 @@
 #include "sim/interpreter.h"
 
 #include "base/units.h"
+#include "sim/value_vault.h"
 
 #include <algorithm>
 
@@ -17,6 +18,11 @@ Interpreter::Interpreter(std::shared_ptr<const Executable> executable, const Ass
 void Interpreter::changeProgram(std::shared_ptr<const Executable> executable) {
     m_executable = std::move(executable);
     m_store.changeProgram(m_executable->program);
+}
+
+void Interpreter::shareResults(ValueVault* vault, ProcessId process) {
+    m_vault = vault;
+    m_process = process;
 }
 
 void Interpreter::begin(OpRole part, EvalOptions options) {
@@ -126,6 +132,8 @@ Result<Work> Interpreter::compute(const Instruction& instruction) {
         const VarId output = instruction.outputs[i];
         if (result.outputs[i].missing())
             continue;
+        if (m_vault != nullptr && result.outputs[i].kind() == Value::Kind::Dense && result.outputs[i].tensor().known())
+            result.outputs[i] = m_vault->share(result.outputs[i].tensor(), m_process);
         const auto alias = std::ranges::find(instruction.aliases, output, &OpAlias::output);
         if (alias != instruction.aliases.end() && !alias->writes && alias->input != output &&
             m_store.fusedInto(output) == kNoVar)

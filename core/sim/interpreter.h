@@ -6,6 +6,8 @@
 
 namespace shardscope {
 
+class ValueVault;
+
 /// The error code of a condition that is not known. It ends a run as undecided, not as failed.
 inline constexpr std::string_view kUnknownCondition = "unknown_condition";
 
@@ -19,6 +21,8 @@ public:
     Store& store() { return m_store; }
     /// Goes on with another program, such as the main one after the startup.
     void changeProgram(std::shared_ptr<const Executable> executable);
+    /// From now on a result that equals another process's shares its elements. The vault must outlive the run.
+    void shareResults(ValueVault* vault, ProcessId process);
 
     /// Starts on the ops of block 0 that have this role, with the temporaries of `options.microBatch`.
     void begin(OpRole part, EvalOptions options);
@@ -68,6 +72,8 @@ private:
     /// A stack's variables hold its index here.
     std::vector<std::vector<Tuple>> m_stacks;
     Bytes m_peak = 0;
+    ValueVault* m_vault = nullptr;
+    ProcessId m_process = 0;
 };
 
 } // namespace shardscope

@@ -61,6 +61,8 @@ ProgramScript::ProgramScript(const RunSetting& setting, Rank rank, std::shared_p
 void ProgramScript::attach(Context& context) {
     m_context = &context;
     m_results.history.keepIn(context.vault());
+    if (m_setting->job.ranks.size() > 1)
+        m_interpreter.shareResults(context.vault().get(), m_rank);
 }
 
 const Action& ProgramScript::next(Moment now) {

@@ -1,7 +1,9 @@
 #include "sim/value_vault.h"
 
+#include <absl/hash/hash.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <fcntl.h>
@@ -46,6 +48,14 @@ int writeElements(int file, const Tensor& tensor, std::int64_t offset) {
     return errno != 0 ? errno : EIO;
 }
 
+std::size_t sampledHash(const Tensor& tensor) {
+    constexpr std::int64_t kSamples = 16;
+    std::size_t hash = absl::HashOf(tensor.count());
+    for (std::int64_t i = 0; i < kSamples; ++i)
+        hash = absl::HashOf(hash, tensor.at((tensor.count() - 1) * i / (kSamples - 1)));
+    return hash;
+}
+
 Value withTensor(const Value& like, Tensor tensor) {
     if (like.kind() == Value::Kind::SelectedRows)
         return Value::selectedRows(std::move(tensor), {like.rows().begin(), like.rows().end()}, like.height());
@@ -71,6 +81,27 @@ Value ValueVault::withdraw(const Receipt& receipt) {
     const std::scoped_lock lock(m_mutex);
     std::span<const std::int64_t> tickets = receipt.tickets;
     return refill(receipt.bare, tickets);
+}
+
+Tensor ValueVault::share(const Tensor& made, ProcessId maker) {
+    constexpr std::int64_t kFewestShared = 4096;
+    if (!made.known() || made.count() < kFewestShared)
+        return made;
+    const std::scoped_lock lock(m_mutex);
+    if (m_byIdentity.contains(made.identity()) || made.bytes() > m_budget / 2)
+        return made;
+    std::vector<Offer>& offers = m_offers[sampledHash(made)];
+    std::erase_if(offers, [&](const Offer& offer) { return !m_slots[offer.slot].tensor.known(); });
+    const Tensor flat = made.reshaped({made.count()});
+    for (Offer& offer : offers) {
+        if (const Tensor& other = m_slots[offer.slot].tensor;
+            std::ranges::count(offer.holders, maker) == 0 && identical(other, flat)) {
+            offer.holders.push_back(maker);
+            return other.reshaped(made.shape()).withLodOf(made);
+        }
+    }
+    offers.push_back({keep(made), {maker}});
+    return made;
 }
 
 ValueVault::Usage ValueVault::usage() const {

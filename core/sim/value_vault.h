@@ -37,6 +37,9 @@ public:
     Receipt deposit(const Value& value);
     /// Elements that cannot be read back leave their tensor shape-only.
     Value withdraw(const Receipt& receipt);
+    /// `made` itself, or an equal tensor that another process made, so that replicas hold their results once. A process
+    /// never gets the same elements for two of its results: sharing them is how a copy is told from a computation.
+    Tensor share(const Tensor& made, ProcessId maker);
 
     Usage usage() const;
     /// Why the file could not be made or written, or "". From then on values stay in memory, past the budget.
@@ -60,6 +63,12 @@ private:
         std::int64_t offset = 0;
     };
 
+    /// A result that others may share, and the processes that do.
+    struct Offer {
+        std::int64_t slot = 0;
+        std::vector<ProcessId> holders;
+    };
+
     Value strip(const Value& value, std::vector<std::int64_t>& tickets);
     Value refill(const Value& bare, std::span<const std::int64_t>& tickets);
     std::int64_t keep(const Tensor& tensor);
@@ -78,6 +87,8 @@ private:
     /// The slots that are in memory, the one used longest ago first; and the same by their elements.
     std::list<std::int64_t> m_recent;
     absl::flat_hash_map<const void*, std::int64_t> m_byIdentity;
+    /// By a hash of a few of their elements.
+    absl::flat_hash_map<std::size_t, std::vector<Offer>> m_offers;
     int m_file = -1;
     std::string m_trouble;
     /// What another thread writes, and the `errno` that it ends with.

@@ -40,6 +40,23 @@ private slots:
         QCOMPARE(vault.usage().inFile, 48 * 400);
     }
 
+    void replicasHoldAResultOnce() {
+        const auto ones = [](Shape shape) { return Tensor::filled(DType::Float32, std::move(shape), 1); };
+        ValueVault vault(1 << 20);
+        const Tensor first = vault.share(ones({100, 100}), 0), second = vault.share(ones({100, 100}), 0);
+        QVERIFY(first.identity() != second.identity());
+        const Tensor replica = vault.share(ones({10'000}), 1);
+        QCOMPARE(replica.identity(), first.identity());
+        QCOMPARE(replica.shape(), Shape{10'000});
+        QCOMPARE(vault.share(ones({100, 100}), 1).identity(), second.identity());
+        QCOMPARE(vault.usage().held, 2 * first.bytes());
+
+        std::vector<float> nearly(10'000, 1);
+        nearly[1] = 2;
+        for (const Tensor& other : {Tensor::of(DType::Float32, {100, 100}, nearly), first.cast(DType::Float16)})
+            QVERIFY(identical(vault.share(other, 2), other));
+    }
+
     void valuesThatAreWrittenAheadComeBack() {
         constexpr Bytes kBudget = 8 << 20;
         const RandomKey key(3);
