@@ -184,21 +184,20 @@ std::vector<PassStage> passesOf(const ModelSpec& model, const ParallelLayout& la
             {"update", fmt::format("Appends {}{}.", model.optimizer, zero)}};
 }
 
-void addRings(const ParallelLayout& layout, std::vector<RankSpec>& ranks) {
-    for (const Ring ring : {kModelRing, kDataRing, kPipelineRing}) {
-        for (Rank rank = 0; rank < std::ssize(ranks); ++rank) {
-            if (ranks[rank].groups.contains(ring))
-                continue;
-            const auto members = std::make_shared<const std::vector<Rank>>(ringMembers(layout, ring, rank));
-            if (members->size() == 1)
-                break;
-            for (const Rank member : *members)
-                ranks[member].groups[ring] = members;
-        }
+} // namespace
+
+void addRing(const ParallelLayout& layout, Ring ring, std::vector<RankSpec>& ranks) {
+    for (Rank rank = 0; rank < std::ssize(ranks); ++rank) {
+        if (ranks[rank].groups.contains(ring))
+            continue;
+        const auto members = std::make_shared<const std::vector<Rank>>(ringMembers(layout, ring, rank));
+        if (members->size() == 1)
+            return;
+        for (const Rank member : *members)
+            ranks[member].groups[ring] = members;
     }
 }
 
-} // namespace
 } // namespace models
 
 std::optional<Pipeline> pipelineOf(const ModelSpec& model, const ParallelLayout& layout) {
@@ -258,7 +257,8 @@ Result<ParallelPlan> planModel(const ModelSpec& model, const ParallelLayout& lay
                            .stage = stage});
     }
     plan.stages.insert(plan.stages.begin(), firstStageOf(plan.source));
-    addRings(layout, plan.ranks);
+    for (const Ring ring : {kModelRing, kDataRing, kPipelineRing})
+        addRing(layout, ring, plan.ranks);
     plan.meshes = {meshOfModel(layout)};
     return plan;
 }

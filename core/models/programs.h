@@ -2,10 +2,15 @@
 
 // A built-in model written already split, as one program for each pipeline stage.
 
-#include "models/model.h"
+#include "models/unit.h"
 #include "parallel/plan.h"
 
 namespace shardscope {
+
+namespace models {
+/// Tells each rank its members of the ring, unless it is alone there.
+void addRing(const ParallelLayout& layout, Ring ring, std::vector<RankSpec>& ranks);
+} // namespace models
 
 /// The numbers that a recommender reads beside its ids.
 inline constexpr std::int64_t kDenseFeatures = 13;

@@ -18,17 +18,17 @@ namespace shardscope {
 namespace models {
 namespace {
 
-/// The passes give each rank a program of its own, so their cost goes with the copies of a layer over all ranks.
-struct RouteLimit {
-    int ranks;
-    std::int64_t layerCopies;
+constexpr int kMostRanksOfSmallJob = 64;
 
-    bool admits(const ModelJob& job) const {
-        return job.layout.ranks() <= ranks &&
-               std::int64_t{job.model.layers} * job.layout.dp * job.layout.mp <= layerCopies;
-    }
-};
-constexpr RouteLimit kUsualLimit{64, 256}, kLimitOnRequest{1024, 4096};
+/// Past these, `auto` writes the stages directly, which takes less time and memory.
+bool isSmall(const ModelJob& job) {
+    constexpr int kMostLayerCopies = 256;
+    return job.layout.ranks() <= kMostRanksOfSmallJob &&
+           std::int64_t{job.model.layers} * job.layout.dp * job.layout.mp <= kMostLayerCopies;
+}
+
+/// The passes plan each move for each rank.
+constexpr int kMostRanksInPasses = 65'536;
 
 /// Writes down what a user would: the splits of the feeds and matrices, each layer's mesh, and what to recompute.
 class Annotator {
@@ -162,11 +162,22 @@ Result<void> nameFirstStages(ParallelPlan& plan, ModelSpec model) {
     return {};
 }
 
-void startTogether(std::vector<RankSpec>& ranks) {
+/// A large job meets along each pipeline. A group of all ranks would share a link with every other group, and make the
+/// engine take all their calls in the order of time, which is four times as slow.
+void startTogether(std::vector<RankSpec>& ranks, const ParallelLayout& layout) {
+    const bool byPipeline =
+        layout.ranks() > kMostRanksOfSmallJob && layout.pp > 1 && std::ssize(ranks) == layout.ranks();
+    if (byPipeline)
+        addRing(layout, kPipelineRing, ranks);
+    std::map<ProgramPtr, ProgramPtr> withBarrier;
     for (RankSpec& rank : ranks) {
-        Program startup = rank.startup ? *rank.startup : Program();
-        appendBarrier(startup, 0);
-        rank.startup = std::make_shared<const Program>(std::move(startup));
+        ProgramPtr& made = withBarrier[rank.startup];
+        if (!made) {
+            Program startup = rank.startup ? *rank.startup : Program();
+            appendBarrier(startup, byPipeline ? kPipelineRing : 0);
+            made = std::make_shared<const Program>(std::move(startup));
+        }
+        rank.startup = made;
     }
 }
 
@@ -188,15 +199,13 @@ Result<Route> chooseRoute(const ModelJob& job, const ModelEdits& edits, const Cl
     if (job.layout.route == Route::Direct && !need.empty())
         return fail("{} needs the passes, so the route cannot be 'direct'", need);
     // A host's time for each op is fitted to the direct route, which has a few more, and its error holds for that one.
-    const bool usual = kUsualLimit.admits(job) && costsOf(cluster).dispatch == 0;
+    const bool usual = isSmall(job) && costsOf(cluster).dispatch == 0;
     if (job.layout.route != Route::Passes && need.empty())
         return job.layout.route == Route::BySize && usual ? Route::Passes : Route::Direct;
-    if (!kLimitOnRequest.admits(job))
-        return fail("{}the passes take at most {} and {} for layers × dp × mp; this job has {} and {}",
+    if (job.layout.ranks() > kMostRanksInPasses)
+        return fail("{}the passes take at most {}, and this job has {}",
                     need.empty() ? "" : fmt::format("{} needs the passes, but ", need),
-                    formatCount(kLimitOnRequest.ranks, "rank"), formatCount(kLimitOnRequest.layerCopies),
-                    formatCount(job.layout.ranks()),
-                    formatCount(std::int64_t{job.model.layers} * job.layout.dp * job.layout.mp));
+                    formatCount(kMostRanksInPasses, "rank"), formatCount(job.layout.ranks()));
     return Route::Passes;
 }
 
@@ -222,7 +231,7 @@ Result<ParallelPlan> planThroughPasses(const ModelJob& asked, const ModelEdits& 
     plan.release.clear();
     SS_TRY(nameFirstStages(plan, job.model));
     if (plan.meshes.size() > 1)
-        startTogether(plan.ranks);
+        startTogether(plan.ranks, layout);
     if (edits.annotations.mesh("model") == nullptr && std::ssize(plan.ranks) == layout.ranks())
         plan.meshes.insert(plan.meshes.begin(), meshOfModel(layout));
     return plan;

@@ -127,7 +127,7 @@ Result<void> takeShard(Call& call) {
         return fail("axis {} of shape {} cannot be cut into {} equal parts", axis, formatShape(x.shape()), parts);
     const std::int64_t length = x.shape()[axis] / parts;
     call.declare("out", x.dtype(), withLength(x.shape(), axis, length));
-    call.bytes = 0;
+    call.bytes = call.flag("copies") ? 2 * std::max<Bytes>(call.result("out").bytes(), 0) : 0;
     if (!call.computes())
         return {};
     const std::int64_t start = startOfPiece(call, call.variableOf("out"), call.result("out").shape(), axis);
@@ -188,7 +188,7 @@ void addSplitTensors(Registry& registry) {
                   .rule = splitCrossEntropy,
                   .gradient = {"softmax label loss_grad", "logits_grad", splitCrossEntropyGradient},
                   .flops = 5});
-    registry.add({.name = "take_shard", .attributes = "axis=0 parts=1", .rule = takeShard, .flops = 0});
+    registry.add({.name = "take_shard", .attributes = "axis=0 parts=1 copies=false", .rule = takeShard, .flops = 0});
     registry.add({.name = "scatter",
                   .inputs = "x index:Ids updates",
                   .attributes = "overwrite=true",

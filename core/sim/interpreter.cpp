@@ -20,9 +20,9 @@ void Interpreter::changeProgram(std::shared_ptr<const Executable> executable) {
     m_store.changeProgram(m_executable->program);
 }
 
-void Interpreter::shareResults(ValueVault* vault, ProcessId process) {
+void Interpreter::shareResults(ValueVault* vault, Rank rank) {
     m_vault = vault;
-    m_process = process;
+    m_rank = rank;
 }
 
 void Interpreter::begin(OpRole part, EvalOptions options) {
@@ -133,7 +133,7 @@ Result<Work> Interpreter::compute(const Instruction& instruction) {
         if (result.outputs[i].missing())
             continue;
         if (m_vault != nullptr && result.outputs[i].kind() == Value::Kind::Dense && result.outputs[i].tensor().known())
-            result.outputs[i] = m_vault->share(result.outputs[i].tensor(), m_process);
+            result.outputs[i] = m_vault->share(result.outputs[i].tensor(), m_rank);
         const auto alias = std::ranges::find(instruction.aliases, output, &OpAlias::output);
         if (alias != instruction.aliases.end() && !alias->writes && alias->input != output &&
             m_store.fusedInto(output) == kNoVar)

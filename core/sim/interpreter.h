@@ -21,8 +21,8 @@ public:
     Store& store() { return m_store; }
     /// Goes on with another program, such as the main one after the startup.
     void changeProgram(std::shared_ptr<const Executable> executable);
-    /// From now on a result that equals another process's shares its elements. The vault must outlive the run.
-    void shareResults(ValueVault* vault, ProcessId process);
+    /// From now on a result that equals another rank's shares its elements. The vault must outlive the run.
+    void shareResults(ValueVault* vault, Rank rank);
 
     /// Starts on the ops of block 0 that have this role, with the temporaries of `options.microBatch`.
     void begin(OpRole part, EvalOptions options);
@@ -73,7 +73,7 @@ private:
     std::vector<std::vector<Tuple>> m_stacks;
     Bytes m_peak = 0;
     ValueVault* m_vault = nullptr;
-    ProcessId m_process = 0;
+    Rank m_rank = 0;
 };
 
 } // namespace shardscope

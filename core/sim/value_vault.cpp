@@ -83,7 +83,7 @@ Value ValueVault::withdraw(const Receipt& receipt) {
     return refill(receipt.bare, tickets);
 }
 
-Tensor ValueVault::share(const Tensor& made, ProcessId maker) {
+Tensor ValueVault::share(const Tensor& made, Rank maker) {
     constexpr std::int64_t kFewestShared = 4096;
     if (!made.known() || made.count() < kFewestShared)
         return made;

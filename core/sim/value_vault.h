@@ -37,9 +37,9 @@ public:
     Receipt deposit(const Value& value);
     /// Elements that cannot be read back leave their tensor shape-only.
     Value withdraw(const Receipt& receipt);
-    /// `made` itself, or an equal tensor that another process made, so that replicas hold their results once. A process
+    /// `made` itself, or an equal tensor that another rank made, so that replicas hold their results once. A rank
     /// never gets the same elements for two of its results: sharing them is how a copy is told from a computation.
-    Tensor share(const Tensor& made, ProcessId maker);
+    Tensor share(const Tensor& made, Rank maker);
 
     Usage usage() const;
     /// Why the file could not be made or written, or "". From then on values stay in memory, past the budget.
@@ -63,10 +63,10 @@ private:
         std::int64_t offset = 0;
     };
 
-    /// A result that others may share, and the processes that do.
+    /// A result that others may share, and the ranks that do.
     struct Offer {
         std::int64_t slot = 0;
-        std::vector<ProcessId> holders;
+        std::vector<Rank> holders;
     };
 
     Value strip(const Value& value, std::vector<std::int64_t>& tickets);

@@ -61,10 +61,31 @@ private slots:
             "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\nfidelity: shapes\n";
         QCOMPARE(passesOf(*must(openModel(model + "parallel: {dp: 65}"))), "model, partition, backward, update");
         VERIFY_CONTAINS(
-            errorOf(openModel(model + "parallel: {dp: 2048}\nplanner: cheapest")),
-            "job.yaml:3:1: an annotation or a planner needs the passes, but the passes take at most 1,024 ranks");
+            errorOf(openModel(model + "parallel: {dp: 131072}\nplanner: cheapest")),
+            "job.yaml:3:1: an annotation or a planner needs the passes, but the passes take at most 65,536 ranks");
         VERIFY_CONTAINS(errorOf(openModel(model + "parallel: {route: direct}\ntrain: {clip_norm: 1}")),
                         "clip_norm needs the passes");
+    }
+
+    void alikeRanksOfALargeJobShareTheirPrograms() {
+        const std::string model =
+            "model: {layers: 2, hidden: 18, heads: 2, sequence: 4, vocabulary: 8, global_batch: 36, ";
+        for (const auto& [extras, parallel] :
+             std::vector<std::pair<std::string, std::string>>{{"recompute: true", "zero: 0"},
+                                                              {"dtype: bfloat16", "zero: 1, sequence_parallel: true"},
+                                                              {"tie_embeddings: true", "zero: 2"},
+                                                              {"dtype: float16", "zero: 3"}}) {
+            const std::string text =
+                fmt::format("{}{}}}\nparallel: {{dp: 18, mp: 2, pp: 2, route: passes, {}}}\n"
+                            "fidelity: values\ntrain: {{optimizer: sgd, learning_rate: 0.1}}\nsteps: 2",
+                            model, extras, parallel);
+            const WorkspacePtr workspace = must(openModel(text));
+            QVERIFY2(workspace->matchesOneDevice == true, text.c_str());
+            std::set<ProgramPtr> programs;
+            for (const RankSpec& rank : workspace->job->ranks)
+                programs.insert({rank.main, rank.startup});
+            QVERIFY2(programs.size() == 4, text.c_str());
+        }
     }
 
     void annotationsAndPlannersChangeThePlanAndNotTheValues() {

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "ops/communication.h"
 #include "parallel/paddle3/passes.h"
+#include "parallel/paddle3/rings.h"
 #include "sim/executable.h"
 
 #include <algorithm>
@@ -9,29 +10,7 @@
 namespace shardscope::pir_plan {
 namespace {
 
-/// Paddle keeps the lower ids for its own use.
-constexpr int kFirstRing = 12;
 constexpr std::string_view kScrambles = "reshard_all_to_all_scrambles";
-
-/// A rank's rings, numbered as it first needs them. All ranks meet the moves in one order, so they also create the
-/// groups that they share in one order.
-class Rings {
-public:
-    explicit Rings(RankSpec& spec) : m_spec(spec) {}
-
-    std::int64_t of(const std::vector<Rank>& members) {
-        const auto [entry, added] = m_ids.try_emplace(members, kFirstRing + static_cast<int>(m_ids.size()));
-        if (added) {
-            m_spec.groups[entry->second] = std::make_shared<const std::vector<Rank>>(members);
-            m_spec.createdRings.push_back(entry->second);
-        }
-        return entry->second;
-    }
-
-private:
-    RankSpec& m_spec;
-    std::map<std::vector<Rank>, int> m_ids;
-};
 
 Shape axesInOrder(std::size_t count) {
     Shape order(count);
@@ -40,13 +19,14 @@ Shape axesInOrder(std::size_t count) {
 }
 
 /// One rank's steps of one move, as ops. Collectives work on axis 0, so other axes are brought there and back;
-/// but with `anyAxis` a gather or a scatter names its axis, as if the tensor were stored with that one first.
+/// but in a tuned plan a gather or a scatter names its axis, as if the tensor were stored with that one first.
 class MoveLowering {
 public:
     MoveLowering(Program& program, int block, std::vector<Op>& ops, Rings& rings, const Op& reshard, Rank rank,
-                 bool anyAxis)
+                 const Context& context)
         : m_program(program), m_block(block), m_ops(ops), m_rings(rings), m_reshard(reshard), m_rank(rank),
-          m_anyAxis(anyAxis), m_stem(program.variable(firstOutput(reshard)).name) {}
+          m_context(context), m_anyAxis(context.tuning != nullptr),
+          m_stem(program.variable(firstOutput(reshard)).name) {}
 
     void run(const ReshardPlan& plan) {
         const auto found = plan.ranks.find(m_rank);
@@ -61,7 +41,9 @@ public:
         m_sends = own.source != kNoBuffer;
         const std::size_t first = m_ops.size();
         for (const ReshardStep& step : own.steps) {
-            m_reason = step.reason.empty() ? m_reshard.reason : m_reshard.reason + " " + asSentence(step.reason);
+            // A step's own reason may name ranks.
+            const std::string why = m_context.foldsRanks ? "step: " + plan.phases[step.phase] : step.reason;
+            m_reason = why.empty() ? m_reshard.reason : m_reshard.reason + " " + asSentence(why);
             lowerStep(step, own, plan);
         }
         if (own.result != kNoBuffer)
@@ -98,7 +80,7 @@ private:
     /// The op that made the last buffer writes the reshard's result itself, if nothing else has read that buffer.
     void deliver(VarId buffer, std::size_t first) {
         if (m_ops.size() > first && m_ops.back().allOutputs() == std::vector{buffer}) {
-            m_ops.back().outputs = m_reshard.outputs;
+            m_ops.back().outputs.front().variables = {firstOutput(m_reshard)};
             return;
         }
         m_reason = m_reshard.reason + " This rank's piece needs no further work.";
@@ -269,7 +251,12 @@ private:
         std::vector<VarId> outputs;
         switch (step.kind) {
         case ReshardStep::Kind::Slice:
-            outputs = {slice(inputs.front(), step.cut)};
+            if (const std::optional<int> axis = axisOfOwnShard(step, own, m_context)) {
+                outputs = {temporary(shape, m_program.variable(inputs.front()).dtype)};
+                add(takeShard(inputs.front(), outputs.front(), shapeOfVariable(inputs.front()), step.cut, *axis));
+            } else {
+                outputs = {slice(inputs.front(), step.cut)};
+            }
             break;
         case ReshardStep::Kind::Concat:
             for (const ReshardJoin& join : step.joins) {
@@ -310,13 +297,9 @@ private:
                              attributesOf({{"ring_id", m_rings.of(step.group)}, {"root", root}}))};
             break;
         }
-        case ReshardStep::Kind::Barrier: {
-            ReshardStep meeting;
-            for (const auto& [rank, steps] : plan.ranks)
-                meeting.group.push_back(rank);
-            allReduce(fill({1}, 1), meeting);
+        case ReshardStep::Kind::Barrier:
+            allReduce(fill({1}, 1), {.group = ranksOf(plan)});
             break;
-        }
         }
         for (std::size_t i = 0; i < std::min(outputs.size(), step.outputs.size()); ++i)
             m_buffers[step.outputs[i]] = outputs[i];
@@ -328,6 +311,7 @@ private:
     Rings& m_rings;
     const Op& m_reshard;
     Rank m_rank;
+    const Context& m_context;
     bool m_anyAxis;
     std::string m_stem;
     DType m_dtype = DType::Unknown;
@@ -338,13 +322,13 @@ private:
     int m_temporaries = 0;
 };
 
-void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Rings& rings, bool anyAxis) {
+void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Rings& rings, const Context& context) {
     std::vector<Op> ops;
     for (Op& op : program.blocks[block].ops) {
         for (const int inner : op.blocks)
-            lowerBlock(program, inner, rank, moves, rings, anyAxis);
+            lowerBlock(program, inner, rank, moves, rings, context);
         if (op.type == kReshard)
-            MoveLowering(program, block, ops, rings, op, rank, anyAxis)
+            MoveLowering(program, block, ops, rings, op, rank, context)
                 .run(*moves.plans[*op.attributes.integer("move")]);
         else
             ops.push_back(std::move(op));
@@ -354,12 +338,9 @@ void lowerBlock(Program& program, int block, Rank rank, const Moves& moves, Ring
 
 } // namespace
 
-RankSpec lower(Program program, Rank rank, const Moves& moves, const Context& context) {
-    RankSpec spec;
-    Rings rings(spec);
-    lowerBlock(program, 0, rank, moves, rings, context.tuning != nullptr);
-    spec.main = std::make_shared<const Program>(compacted(std::move(program)));
-    return spec;
+Program lower(Program program, Rank rank, Rings& rings, const Moves& moves, const Context& context) {
+    lowerBlock(program, 0, rank, moves, rings, context);
+    return compacted(std::move(program));
 }
 
 } // namespace shardscope::pir_plan

@@ -11,6 +11,8 @@
 
 namespace shardscope::pir_plan {
 
+class Rings;
+
 /// What the user said about one op.
 struct Pin {
     ProcessMesh mesh;
@@ -49,6 +51,10 @@ struct Context {
     std::map<OpRef, std::size_t> recomputed;
     std::vector<GradientBucket> buckets;
     std::vector<Finding> findings;
+    /// Ranks whose ops would be the same share one program, so no op may name a rank.
+    bool foldsRanks = false;
+    /// Nor its own piece: `take_shard` finds that by the layout.
+    bool takesShards = false;
 
     /// Only a program that Paddle placed meets Paddle's defects.
     bool hasDefects() const { return placedByPaddle && !request.corrected; }
@@ -163,6 +169,12 @@ std::int64_t overlapCalls(Program& program, const Context& context);
 /// The pipeline stage of each of `rankCount` ranks.
 std::vector<int> stagesOfRanks(Rank rankCount, const Moves& moves, const Program& source, Context& context);
 
+// ranks.cpp
+
+/// Runs the passes below for each rank, and adds their stages and the ranks to `plan`.
+Result<void> planRanks(const Program& main, const Program& startup, const Moves& moves, Context& context,
+                       ParallelPlan& plan, Progress& progress);
+
 // prune.cpp
 
 /// The ops that `rank` takes part in.
@@ -173,16 +185,36 @@ Program prune(const Program& program, Rank rank, Context& context);
 /// Gives variables the rank's own shapes, and changes the ops that spell out a shape or a count.
 void makeDense(Program& program, Rank rank, const Context& context);
 
+// alike.cpp
+
+/// The different plans of a program's reshards, in order.
+std::vector<const ReshardPlan*> plansOf(const Program& program, const Moves& moves);
+/// Equal for ranks whose steps of `plans` lower to the same ops. It asks for the rank's rings as `lower` would.
+std::vector<std::int64_t> keyOfSteps(std::span<const ReshardPlan* const> plans, Rank rank, Rings& rings,
+                                     const Context& context);
+std::vector<Rank> ranksOf(const ReshardPlan& plan);
+/// The one axis of `whole` that `piece` is an equal part of, if it is whole along the others.
+std::optional<int> axisOfShard(const Shape& whole, const Region& piece);
+/// The same for a slice that ends a move, if the job takes shards.
+std::optional<int> axisOfOwnShard(const ReshardStep& step, const RankReshard& own, const Context& context);
+Op takeShard(VarId input, VarId output, const Shape& whole, const Region& piece, int axis);
+
 // lower.cpp
 
-/// Replaces each reshard of a dense program by the rank's steps of its plan, and fills in `main` and the groups.
-RankSpec lower(Program program, Rank rank, const Moves& moves, const Context& context);
+/// Replaces each reshard of a dense program by the rank's steps of its plan.
+Program lower(Program program, Rank rank, Rings& rings, const Moves& moves, const Context& context);
 
 // startup.cpp
 
 /// A startup program that makes whole values, whatever placements it had.
 Program wholeStartup(const Program* startup);
+struct RankStartup {
+    Program program;
+    /// It spells out where this rank's piece of something lies, and so serves no other rank.
+    bool namesRank = false;
+};
 /// The part of a whole startup that sets what `dense` holds, cut to the rank's pieces.
-Program startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank);
+RankStartup startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank,
+                          const Context& context);
 
 } // namespace shardscope::pir_plan

@@ -43,7 +43,7 @@ public:
         SS_TRY(placeTensors());
         SS_TRY(insertReshards());
         SS_TRY(orderOps());
-        SS_TRY(planRanks());
+        SS_TRY(planRanks(m_main, m_startup, m_moves, m_context, m_plan, m_progress));
         const std::vector<int> stages =
             stagesOfRanks(static_cast<Rank>(m_plan.ranks.size()), m_moves, *m_plan.source, m_context);
         for (std::size_t rank = 0; rank < stages.size(); ++rank)
@@ -204,52 +204,6 @@ private:
             return {};
         return keepIfAny("overlap", overlapCalls(m_main, m_context), "reshard",
                          "The calls of dp start early, on a side stream");
-    }
-
-    Result<void> planRanks() {
-        m_progress.begin("Making each rank's program");
-        Rank rankCount = 0;
-        for (const NamedMesh& named : m_context.meshes)
-            rankCount = std::max(rankCount, std::ranges::max(named.mesh.ranks()) + 1);
-        PassStage pruned{"prune", "Each rank keeps the ops of the meshes that it is in."};
-        PassStage dense{"dense", "Shapes are those of each rank's own pieces."};
-        PassStage lowered{"lower", fmt::format("The {} planner turns {} into communication and local ops.",
-                                               m_context.planner(), formatCount(std::ssize(m_moves.moves), "reshard"))};
-        // Until reshards are lowered, ranks of the same meshes have the same program if all pieces are equal.
-        const bool uneven = std::ranges::any_of(m_main.variables(), isUneven);
-        std::map<std::vector<bool>, Rank> firstWith;
-        for (Rank rank = 0; rank < rankCount; ++rank) {
-            std::vector<bool> membership;
-            for (const NamedMesh& named : m_context.meshes)
-                membership.push_back(named.mesh.contains(rank));
-            const Rank alike = firstWith.try_emplace(membership, rank).first->second;
-            pruned.programs.push_back(alike == rank ? shared(prune(m_main, rank, m_context)) : pruned.programs[alike]);
-            if (alike == rank || uneven) {
-                Program program = *pruned.programs.back();
-                makeDense(program, rank, m_context);
-                dense.programs.push_back(shared(std::move(program)));
-            } else {
-                dense.programs.push_back(dense.programs[alike]);
-            }
-            m_plan.ranks.push_back(finishRank(*dense.programs.back(), rank));
-            lowered.programs.push_back(m_plan.ranks.back().main);
-            m_progress.setFraction(static_cast<double>(rank + 1) / rankCount);
-            if (m_progress.stopRequested())
-                return cancelled();
-        }
-        m_plan.stages.insert(m_plan.stages.end(), {pruned, dense, lowered});
-        return {};
-    }
-
-    RankSpec finishRank(Program dense, Rank rank) const {
-        Program startup = startupOfRank(m_startup, m_main, dense, rank);
-        joinBuckets(startup, dense, m_context);
-        if (m_request.accumulate > 1)
-            updateEvery(dense, startup, m_request.accumulate);
-        RankSpec spec = lower(std::move(dense), rank, m_moves, m_context);
-        if (startup.opCount() > 0)
-            spec.startup = shared(std::move(startup));
-        return spec;
     }
 
     const PlanRequest& m_request;

@@ -75,19 +75,31 @@ Program wholeStartup(const Program* startup) {
     return whole;
 }
 
-Program startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank) {
+RankStartup startupOfRank(Program startup, const Program& wholeJob, const Program& dense, Rank rank,
+                          const Context& context) {
     dropUnneeded(startup, dense);
     std::vector<Op>& ops = startup.blocks[0].ops;
     std::map<VarId, std::vector<std::size_t>> touches;
     std::multimap<std::size_t, Op> cuts;
-    const std::string keepsPiece = "This rank keeps only its piece.";
+    bool namesRank = false;
+    const auto cutAfter = [&](std::size_t index, VarId id, const Shape& held, const Region& piece) {
+        const Variable& whole = wholeJob.variable(wholeJob.find(startup.variable(id).name));
+        const std::optional<int> axis = context.takesShards ? axisOfShard(held, piece) : std::nullopt;
+        const bool byLayout = axis && held[*axis] == (*whole.shape)[*axis];
+        namesRank |= !byLayout;
+        if (byLayout)
+            startup.variable(id).layout = whole.layout;
+        cuts.emplace(index, serving(ops[index],
+                                    byLayout ? takeShard(id, id, held, piece, *axis) : sliceInPlace(id, held, piece),
+                                    "This rank keeps only its piece."));
+    };
     for (std::size_t index = 0; index < ops.size(); ++index) {
         const Op& op = ops[index];
         if (const std::optional<Region> within = pieceWithinOperand(op, startup, wholeJob, rank)) {
             const Shape& operand = *dense.variable(dense.find(startup.variable(firstInput(op)).name)).shape;
             startup.variable(firstOutput(op)).shape = shapeOf(*within);
             if (shapeOf(*within) != operand)
-                cuts.emplace(index, serving(op, sliceInPlace(firstOutput(op), operand, *within), keepsPiece));
+                cutAfter(index, firstOutput(op), operand, *within);
             continue;
         }
         for (const std::vector<VarId>& side : {op.allInputs(), op.allOutputs()})
@@ -116,8 +128,7 @@ Program startupOfRank(Program startup, const Program& wholeJob, const Program& d
             startup.variable(value).shape = variable.shape;
             startup.variable(value).layout = variable.layout;
         } else {
-            cuts.emplace(indices.back(),
-                         serving(last, sliceInPlace(id, *whole, variable.layout->regionOf(*whole, rank)), keepsPiece));
+            cutAfter(indices.back(), id, *whole, variable.layout->regionOf(*whole, rank));
         }
     }
     std::vector<Op> cut;
@@ -127,7 +138,7 @@ Program startupOfRank(Program startup, const Program& wholeJob, const Program& d
             cut.push_back(std::move(next->second));
     }
     ops = std::move(cut);
-    return compacted(std::move(startup));
+    return {compacted(std::move(startup)), namesRank};
 }
 
 } // namespace shardscope::pir_plan
