@@ -112,7 +112,7 @@ std::string trafficOf(const Subject& subject, const OpGraph& ops, const Node& gr
 }
 
 bool lacksKernel(const OpGraph& ops, OpId id) {
-    return supportOf(ops.op(id)) != OpSupport::Kernel && !ps::isTableOp(ops.op(id));
+    return !ops[id].hasKernel && !ps::isTableOp(ops.op(id));
 }
 
 /// Whether a pass of ours, or of Paddle's, put the op there.

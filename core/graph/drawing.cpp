@@ -157,12 +157,16 @@ private:
     /// What others of its phase read of a node. An op that nobody reads shows its main result.
     std::vector<VersionId> outletsOf(NodeId node) const {
         std::vector<VersionId> outlets;
-        for (const OpId op : m_nesting[node].ops)
-            for (const VersionId version : m_ops.resultsOf(op))
-                if (std::ranges::any_of(m_ops.usersOf(version), [&](OpId user) {
-                        return m_ops[user].phase == m_ops[op].phase && !m_nesting.holds(node, m_nesting.nodeOf(user));
-                    }))
-                    outlets.push_back(version);
+        OpRole phase = OpRole::Forward;
+        const std::function<bool(VersionId)> isRead = [&](VersionId version) {
+            return std::ranges::any_of(m_ops.usersOf(version), [&](OpId user) {
+                return m_ops[user].phase == phase && !m_nesting.holds(node, m_nesting.nodeOf(user));
+            });
+        };
+        for (const OpId op : m_nesting[node].ops) {
+            phase = m_ops[op].phase;
+            std::ranges::copy(m_ops.resultsOf(op, isRead), std::back_inserter(outlets));
+        }
         if (outlets.empty() && !m_nesting[node].isGroup()) {
             outlets = m_ops.resultsOf(m_nesting[node].op);
             const bool updatesWeight = !outlets.empty() && m_ops.variableOf(outlets[0]).persistable &&

@@ -47,8 +47,10 @@ bool isWeight(const Program& program, const Variable& variable) {
 
 OpGraph::OpGraph(ProgramPtr program) : m_program(std::move(program)), m_flow(*m_program, storageAliasesOf) {
     for (const OpRef ref : m_flow.order())
-        m_nodes.push_back(
-            {.ref = ref, .host = size(), .communicates = communicationOf(m_program->op(ref)).has_value()});
+        m_nodes.push_back({.ref = ref,
+                           .host = size(),
+                           .communicates = communicationOf(m_program->op(ref)).has_value(),
+                           .hasKernel = supportOf(m_program->op(ref)) == OpSupport::Kernel});
     findPhases();
     findHosts();
     findOperands();
@@ -151,13 +153,17 @@ void OpGraph::findOperands() {
     }
 }
 
-std::vector<VersionId> OpGraph::resultsOf(OpId id) const {
-    const std::span<const VersionId> own = m_flow.writesOf(m_nodes[id].ref);
-    std::vector<VersionId> results(own.begin(), own.end());
+std::vector<VersionId> OpGraph::resultsOf(OpId id, const std::function<bool(VersionId)>& wanted) const {
+    std::vector<VersionId> results;
+    const auto addWrites = [&](OpId op) {
+        for (const VersionId written : m_flow.writesOf(m_nodes[op].ref))
+            if (!wanted || wanted(written))
+                results.push_back(written);
+    };
+    addWrites(id);
     for (const OpId guest : m_nodes[id].guests)
         if (guest > id)
-            for (const VersionId written : m_flow.writesOf(m_nodes[guest].ref))
-                results.push_back(written);
+            addWrites(guest);
     // Saved statistics have fewer axes than the result, and an XShape begins with 0.
     const auto importance = [&](VersionId version) {
         const Variable& variable = variableOf(version);

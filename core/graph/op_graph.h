@@ -24,6 +24,7 @@ struct OpNode {
     /// The role that it is grouped under. Forward ops that are recomputed among the backward ones count as backward.
     OpRole phase = OpRole::Forward;
     bool communicates = false;
+    bool hasKernel = false;
     /// For a host, its own and its guests'. Constants are left out, as is what a gradient reads only the shape of.
     std::vector<Operand> operands;
     std::vector<OpId> guests;
@@ -45,8 +46,8 @@ public:
     }
     /// The hosts that have this version among their operands.
     const std::vector<OpId>& usersOf(VersionId version) const { return m_users[version]; }
-    /// What the op and its guests write, the result that matters most first.
-    std::vector<VersionId> resultsOf(OpId id) const;
+    /// What the op and its guests write, the result that matters most first; only those that are `wanted`, if given.
+    std::vector<VersionId> resultsOf(OpId id, const std::function<bool(VersionId)>& wanted = {}) const;
 
 private:
     void findPhases();

@@ -9,21 +9,24 @@ namespace shardscope::bench {
 namespace {
 
 /// All that `run` does: building the programs, the step and the analyses. Gives the ops, or 0 if it did not finish.
-double runLargeScenario(std::int64_t ranks) {
+double runLargeScenario(std::int64_t ranks, std::string_view route = "auto") {
     Progress progress;
-    const Result<WorkspacePtr> workspace = openScenario(largeScenario(static_cast<int>(ranks) / 128), {}, progress);
+    const Result<WorkspacePtr> workspace =
+        openScenario(largeScenario(static_cast<int>(ranks) / 128, route), {}, progress);
     const bool finished = workspace && (*workspace)->run->outcome == Outcome::Finished;
     return finished ? static_cast<double>((*workspace)->run->simulatedOps) : 0;
 }
 
-void largeStep(benchmark::State& state) {
+void largeStep(benchmark::State& state, std::string_view route) {
     double ops = 0;
-    measure(state, [&] { ops = runLargeScenario(state.range(0)); });
+    measure(state, [&] { ops = runLargeScenario(state.range(0), route); });
     if (ops == 0)
         state.SkipWithError("the job did not finish");
     state.counters["ops"] = ops;
 }
-BENCHMARK(largeStep)->ArgName("ranks")->Arg(1024)->Arg(16384)->Iterations(1);
+BENCHMARK_CAPTURE(largeStep, auto, "auto") -> Name("largeStep") -> ArgName("ranks") -> Arg(1024) -> Arg(16384)
+    -> Iterations(1);
+BENCHMARK_CAPTURE(largeStep, passes, "passes")->Name("largeStepByPasses")->ArgName("ranks")->Arg(16384)->Iterations(1);
 
 /// CPU time at 16,384 ranks over that at 1,024, beside the same ratio of their ops.
 void largeStepGrowth(benchmark::State& state) {

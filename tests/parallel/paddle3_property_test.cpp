@@ -14,7 +14,7 @@ namespace {
 /// A small random network with training, and random annotations that each obey the rules for a spec.
 class RandomJob {
 public:
-    explicit RandomJob(std::uint64_t seed) : m_key(seed) {}
+    RandomJob(std::uint64_t seed, Rank firstRank) : m_key(seed), m_firstRank(firstRank) {}
 
     std::string yaml() {
         m_pipelined = below(4) == 0;
@@ -190,7 +190,7 @@ private:
 
     void addMeshes(std::string& text) {
         text += "meshes:\n";
-        Rank first = 0;
+        Rank first = m_firstRank;
         for (int count = 1 + below(3); count > 0; --count) {
             const Shape shape = pick<Shape>({{2}, {3}, {2, 2}, {2, 3}, {2, 3}, {3, 2}, {1, 2}});
             std::vector<Rank> ranks(elementCount(shape));
@@ -232,6 +232,7 @@ private:
     }
 
     RandomKey m_key;
+    Rank m_firstRank;
     std::uint64_t m_draws = 0;
     bool m_pipelined = false;
     std::string m_sketch;
@@ -252,7 +253,8 @@ private Q_SLOTS:
     void anyAnnotationsGiveTheTwinsValues() {
         const int count = std::max(24, qEnvironmentVariableIntValue("SHARDSCOPE_JOBS"));
         for (int seed = qEnvironmentVariableIntValue("SHARDSCOPE_FIRST_JOB"); seed < count; ++seed) {
-            const std::string yaml = RandomJob(seed).yaml();
+            // Past 64 ranks, those that are alike share a program.
+            const std::string yaml = RandomJob(seed, seed % 2 * 64).yaml();
             const Result<WorkspacePtr> opened = test::openText(yaml);
             const std::string problem = opened ? test::differenceFromTwin(**opened) : opened.error().text();
             QVERIFY2(problem.empty(), fmt::format("job {}: {}\n{}", seed, problem, yaml).c_str());

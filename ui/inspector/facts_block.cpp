@@ -3,6 +3,7 @@
 #include <QResizeEvent>
 #include <QTextBlock>
 
+#include <algorithm>
 #include <cmath>
 
 namespace shardscope {
@@ -36,6 +37,12 @@ QTextBlockFormat factRowFormat(qreal column) {
     return row;
 }
 
+bool readAlike(const FactGroup& a, const FactGroup& b) {
+    return a.title == b.title && std::ranges::equal(a.facts, b.facts, [](const Fact& x, const Fact& y) {
+               return x.label == y.label && x.text == y.text && x.note == y.note && !x.link == !y.link;
+           });
+}
+
 } // namespace
 
 FactsBlock::FactsBlock() {
@@ -48,9 +55,17 @@ FactsBlock::FactsBlock() {
 }
 
 void FactsBlock::setFacts(std::vector<FactGroup> groups, const Theme& theme) {
+    const bool same = m_theme == &theme && std::ranges::equal(groups, m_groups, readAlike);
     m_groups = std::move(groups);
     m_theme = &theme;
-    write();
+    m_links.clear();
+    for (const FactGroup& group : m_groups)
+        for (const Fact& fact : group.facts)
+            if (fact.link)
+                m_links.push_back(*fact.link);
+    // Writing it again would also end the user's selection.
+    if (!same)
+        write();
 }
 
 void FactsBlock::resizeEvent(QResizeEvent* event) {
@@ -72,7 +87,7 @@ void FactsBlock::write() {
     heading.setTopMargin(kGroupGap);
     const QTextBlockFormat row = factRowFormat(std::round(kLabelShare * viewport()->width()));
 
-    m_links.clear();
+    int links = 0;
     document()->clear();
     QTextCursor cursor(document());
     cursor.beginEditBlock();
@@ -83,10 +98,8 @@ void FactsBlock::write() {
         for (const Fact& fact : group.facts) {
             cursor.insertBlock(row, label);
             cursor.insertText(withinParagraph(fact.label) + " \t", label);
-            if (fact.link) {
-                link.setAnchorHref("link:" + QString::number(m_links.size()));
-                m_links.push_back(*fact.link);
-            }
+            if (fact.link)
+                link.setAnchorHref("link:" + QString::number(links++));
             cursor.insertText(withinParagraph(fact.text), fact.link ? link : plain);
             if (!fact.note.empty())
                 cursor.insertText((fact.text.empty() ? "" : "  ") + withinParagraph(fact.note), note);
