@@ -65,6 +65,8 @@ std::string formatPercent(double fraction) {
     if (!std::isfinite(fraction))
         return std::string(kUnknownText);
     const double percent = fraction * 100;
+    if (percent > 0 && percent < 0.05)
+        return "<0.1%";
     return fmt::format("{:.{}f}%", percent, percent != 0 && std::abs(percent) < 9.95 ? 1 : 0);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "sharding/mesh_algebra.h"
 
 #include <algorithm>
 #include <array>
@@ -143,7 +144,7 @@ std::vector<std::string> detailsOf(const Program& before, const Op& old, const P
                  to.layout ? to.layout->placementsText() : "");
         }
     if (now.sharding) // a rank's final ops have no mesh, which is no news
-        note("mesh", old.sharding ? old.sharding->mesh.text() : "", now.sharding->mesh.text());
+        note("mesh", old.sharding ? compactText(old.sharding->mesh) : "", compactText(now.sharding->mesh));
     const auto valueOf = [](const Op& op, const std::string& name) {
         const AttributeValue* value = op.attributes.find(name);
         return value != nullptr ? formatAttribute(*value) : std::string();

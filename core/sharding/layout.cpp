@@ -1,5 +1,6 @@
 #include "sharding/layout.h"
 
+#include "sharding/mesh_algebra.h"
 #include "tensor/pieces.h"
 
 #include <algorithm>
@@ -106,7 +107,7 @@ std::string Layout::placementsText() const {
 }
 
 std::string Layout::text() const {
-    return placementsText() + " on " + mesh.text();
+    return placementsText() + " on " + compactText(mesh);
 }
 
 Tensor distribute(const Tensor& whole, const Layout& layout, Rank rank) {

@@ -38,6 +38,15 @@ bool canAnnotateModel(const Workspace& workspace) {
     return job && chooseRoute(*job, {.planner = "cheapest"}, workspace.job->cluster);
 }
 
+Route routeOfModel(const Workspace& workspace) {
+    const Scenario& scenario = workspace.scenario.value();
+    return readModelJob(scenario)
+        .and_then([&](const ModelJob& job) {
+            return chooseRoute(job, {scenario.annotations, scenario.planner}, workspace.job->cluster);
+        })
+        .value_or(Route::Direct);
+}
+
 std::optional<ModelReport> reportOfModel(const Workspace& workspace) {
     if (!hasBuiltInModel(workspace))
         return std::nullopt;
@@ -46,10 +55,7 @@ std::optional<ModelReport> reportOfModel(const Workspace& workspace) {
         job ? predictStep(job->model, job->layout, workspace.job->cluster) : Failure(job.error());
     if (!step)
         return std::nullopt;
-    ModelReport report{
-        *job, *step,
-        chooseRoute(*job, {workspace.scenario->annotations, workspace.scenario->planner}, workspace.job->cluster)
-            .value_or(Route::Direct)};
+    ModelReport report{*job, *step, routeOfModel(workspace)};
     if (!workspace.run || workspace.run->stepTime == kNever)
         return report;
     report.step.utilization *= static_cast<double>(step->stepTime) / static_cast<double>(workspace.run->stepTime);

@@ -18,6 +18,8 @@ struct ModelReport {
 bool hasBuiltInModel(const Workspace& workspace);
 /// Whether it holds a built-in model that the passes can take, so that its tensors can be annotated.
 bool canAnnotateModel(const Workspace& workspace);
+/// The one that a workspace with a built-in model took.
+Route routeOfModel(const Workspace& workspace);
 /// A few milliseconds. Nothing unless the workspace holds a built-in model.
 std::optional<ModelReport> reportOfModel(const Workspace& workspace);
 

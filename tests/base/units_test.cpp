@@ -11,6 +11,7 @@ private slots:
     void formatsToThreeDigits() {
         QCOMPARE(formatBytes(1342177280), "1.25 GiB");
         QCOMPARE(formatBytes(0), "0 B");
+        QCOMPARE(formatPercent(0.0001), "<0.1%");
         QCOMPARE(formatTime(340'000), "340 µs");
         QCOMPARE(formatTime(999'900), "1 ms");
         QCOMPARE(formatBandwidth(50e9), "50 GB/s");

@@ -34,6 +34,15 @@ class MeshPanelTest : public QObject {
     }
 
 private slots:
+    void aStageOfAModelIsDrawnOnce() {
+        const WorkspacePtr workspace = open("model: {layers: 2, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n"
+                                            "parallel: {dp: 2, mp: 2, pp: 2}\nfidelity: shapes");
+        QCOMPARE(workspace->meshes.size(), 3);
+        const MeshLayout layout =
+            layOutMesh(*RecordingSummary::build(workspace->recording), workspace->meshes, {600, 400}, false);
+        QCOMPARE(layout.cells.size(), 8);
+    }
+
     void trainersFaceTheirServers() {
         Window window;
         window.click("sample hot-server");

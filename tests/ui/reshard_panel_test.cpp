@@ -89,6 +89,19 @@ class ReshardPanelTest : public QObject {
     Q_OBJECT
 
 private slots:
+    void aModelThatWasWrittenDirectlyOffersThePasses() {
+        const Scratch scratch;
+        Bench bench;
+        bench.openAndWait(scratch.write("job.yaml",
+                                        "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n"
+                                        "parallel: {dp: 64, mp: 2}\nfidelity: shapes"));
+        bench.showPerspective("reshard");
+        bench.waitUntilIdle();
+        bench.trigger("Split by the Passes");
+        QVERIFY(bench.find<MovesTable>().model()->rowCount() > 0);
+        QCOMPARE(bench.move().from.text().substr(bench.move().from.text().find(" on ")), " on 64x2");
+    }
+
     void stepsTileByTileBothWays() {
         Bench window;
         window.picture("reshard-workbench");

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "sharding/mesh_algebra.h"
 #include "ui/document/cursor.h"
 #include "ui/inspector/heter_description.h"
 #include "ui/scene/rank_values.h"
@@ -195,7 +196,7 @@ private:
                              fmt::format("op {} of the one-device program", op.origin.index),
                              Located{{.process = focus(), .op = SelectedOp{origin, op.origin}}}});
         if (op.sharding && !op.sharding->mesh.empty())
-            facts.push_back({"Mesh", op.sharding->mesh.text(), op.sharding->annotated ? "annotated" : ""});
+            facts.push_back({"Mesh", compactText(op.sharding->mesh), op.sharding->annotated ? "annotated" : ""});
 
         auto& attributes = group("Attributes");
         for (const Attribute& attribute : op.attributes.all()) {

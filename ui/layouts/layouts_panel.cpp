@@ -9,7 +9,6 @@
 #include "ui/layouts/layouts_model.h"
 #include "ui/scene/layouts_scene.h"
 #include "ui/widgets/controls.h"
-#include "ui/widgets/elided_label.h"
 #include "ui/widgets/panel.h"
 #include "workspace/model_report.h"
 
@@ -40,8 +39,8 @@ public:
 
     std::function<void(std::size_t)> clicked;
 
-    void present(const SearchResult* result, const QString& otherwise) {
-        m_layouts = result != nullptr ? std::optional(LayoutsPlot(*result, m_document.theme())) : std::nullopt;
+    void present(const SearchResult* result, int open, const QString& otherwise) {
+        m_layouts = result != nullptr ? std::optional(LayoutsPlot(*result, m_document.theme(), open)) : std::nullopt;
         m_emptyText = otherwise;
         layOut();
     }
@@ -82,7 +81,7 @@ private:
     void layOut() {
         m_figure.reset();
         if (m_layouts)
-            m_figure.emplace(m_layouts->plot, QRectF(rect()).adjusted(8, 6, -12, -6));
+            m_figure.emplace(m_layouts->plot, QRectF(rect()).adjusted(12, 6, -12, -6));
         update();
     }
 
@@ -95,9 +94,8 @@ private:
 class LayoutsPanel : public Panel {
 public:
     explicit LayoutsPanel(Document& document)
-        : Panel(document), m_devices(new QSpinBox), m_status(new ElidedLabel(document)),
-          m_plot(new LayoutsPlotView(document)), m_table(new QTreeView), m_model(new LayoutsModel(this)),
-          m_sorted(new QSortFilterProxyModel(this)) {
+        : Panel(document), m_devices(new QSpinBox), m_status(plainLabel()), m_plot(new LayoutsPlotView(document)),
+          m_table(new QTreeView), m_model(new LayoutsModel(this)), m_sorted(new QSortFilterProxyModel(this)) {
         m_devices->setAccessibleName("Devices");
         m_devices->setRange(1, 1 << 20);
         m_devices->setKeyboardTracking(false);
@@ -107,6 +105,7 @@ public:
             search();
         });
         m_status->setAccessibleName("Result of the search");
+        m_status->setWordWrap(true);
         m_plot->clicked = [this](std::size_t candidate) { open(static_cast<int>(candidate)); };
         setUpTable();
         setUpActions();
@@ -240,11 +239,11 @@ private:
     }
 
     void present() {
-        m_plot->present(m_model->result().get(), m_problem);
+        m_open = m_job ? m_model->markOpen(*m_job) : -1;
+        m_plot->present(m_model->result().get(), m_open, m_problem);
         m_table->setVisible(m_model->result() != nullptr);
         m_openFastest->setEnabled(m_model->result() && m_model->result()->fitting > 0);
         m_stop->setVisible(m_task.busy());
-        m_open = m_job ? m_model->markOpen(*m_job) : -1;
         m_table->setCurrentIndex(m_sorted->mapFromSource(m_model->index(m_open, 0)));
         m_plot->ring(m_open < 0 ? std::nullopt : std::optional<std::size_t>(m_open));
         showStatus();
@@ -276,7 +275,7 @@ private:
     }
 
     QSpinBox* m_devices;
-    ElidedLabel* m_status;
+    QLabel* m_status;
     LayoutsPlotView* m_plot;
     QTreeView* m_table;
     LayoutsModel* m_model;

@@ -1,12 +1,14 @@
 #include "ui/reshard/reshard_panel.h"
 
 #include "base/text.h"
+#include "io/model_scenario.h"
 #include "sharding/mesh_algebra.h"
 #include "ui/reshard/moves_table.h"
 #include "ui/reshard/tile_player.h"
 #include "ui/scene/reshard_subject.h"
 #include "ui/widgets/controls.h"
 #include "ui/widgets/scene_view.h"
+#include "workspace/model_report.h"
 
 #include <QBoxLayout>
 #include <QCheckBox>
@@ -87,7 +89,7 @@ ReshardPanel::ReshardPanel(Document& document)
     splitter->addWidget(m_view);
     splitter->setStretchFactor(1, 1);
     splitter->setCollapsible(1, false);
-    splitter->setSizes({320, 1040});
+    splitter->setSizes({440, 920});
     auto* column = new QVBoxLayout(this);
     column->setContentsMargins({});
     column->setSpacing(0);
@@ -175,6 +177,15 @@ void ReshardPanel::addHeaderActions() {
     code->addAction("For Paddle 3 (dist.shard_tensor)", this, [this] { copyCode(PaddleApi::Version3); });
     addNamedAction(this, "Copy as Paddle Code", "code")->setMenu(code);
     connect(addNamedAction(this, "Fit the Move", "fit"), &QAction::triggered, m_view, &SceneView::fit);
+    m_passesAction = addNamedAction(this, "Split by the Passes");
+    m_passesAction->setVisible(false);
+    m_passesAction->setToolTip("Derive the ranks' programs with every pass and move. It takes longer");
+    connect(m_passesAction, &QAction::triggered, this, [this] {
+        const Scenario& scenario = document().workspace()->scenario.value();
+        ModelJob job = readModelJob(scenario).value();
+        job.layout.route = Route::Passes;
+        document().edit(withLayout(scenario, job), "Split by the Passes");
+    });
     m_benchAction = addNamedAction(this, "Workbench");
     m_benchAction->setCheckable(true);
     m_benchAction->setToolTip("Try other layouts for this move, and leave the job as it is");
@@ -261,6 +272,7 @@ void ReshardPanel::loadJob() {
     m_tensors->clear();
     m_tensors->addItems(names);
     m_jobBar->setEnabled(program != nullptr);
+    m_passesAction->setVisible(workspace && canAnnotateModel(*workspace) && routeOfModel(*workspace) == Route::Direct);
     m_jobPlanner->setCurrentIndex(program ? m_jobPlanner->findData(qt(workspace->scenario->planner)) : 0);
 }
 
@@ -269,7 +281,9 @@ void ReshardPanel::showJob(bool cursorMoved) {
     m_table->mark(subject ? subject->move : std::nullopt);
     m_tensors->setCurrentIndex(subject ? m_tensors->findText(qt(subject->request.variable)) : -1);
     m_view->setEmptyText(
-        m_jobBar->isEnabled()
+        m_passesAction->isVisible() ? "This model's stages were written directly, so no move was planned. Press Split "
+                                      "by the Passes to see them."
+        : m_jobBar->isEnabled()
             ? "This job moves no tensor between layouts. Choose a tensor above to annotate it, or open the workbench."
             : "This job has no planned moves between layouts. Open the workbench to try one of your own.");
     tell(std::move(subject));

@@ -79,6 +79,7 @@ private:
     TilePlayer* m_player = nullptr;
     QLabel* m_note;
     QLabel* m_noMoves = nullptr;
+    QAction* m_passesAction = nullptr;
     QAction* m_benchAction = nullptr;
     QWidget* m_jobBar = nullptr;
     QComboBox* m_tensors = nullptr;

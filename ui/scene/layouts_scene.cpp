@@ -48,7 +48,7 @@ private:
 
 } // namespace
 
-LayoutsPlot::LayoutsPlot(const SearchResult& result, const Theme& theme)
+LayoutsPlot::LayoutsPlot(const SearchResult& result, const Theme& theme, int kept)
     : plot{.x = {.label = "step time", .unit = PlotUnit::Time},
            .y = {.label = "peak memory of a device", .unit = PlotUnit::Bytes, .low = 0},
            .series = {{.name = "fits", .kind = PlotKind::Scatter, .color = theme.compute},
@@ -61,8 +61,9 @@ LayoutsPlot::LayoutsPlot(const SearchResult& result, const Theme& theme)
         const Candidate& candidate = result.candidates[index];
         const QPointF point(static_cast<double>(candidate.prediction.stepTime),
                             static_cast<double>(candidate.prediction.memory.total()));
-        if (point.x() > kSlowestLayoutShown * static_cast<double>(best.stepTime) ||
-            (!candidate.fits && point.y() > kLargestLayoutShown * room))
+        const bool far = point.x() > kSlowestLayoutShown * static_cast<double>(best.stepTime) ||
+                         (!candidate.fits && point.y() > kLargestLayoutShown * room);
+        if (far && static_cast<int>(index) != kept)
             continue;
         const std::size_t series = candidate.onFrontier ? 2 : candidate.fits ? 0 : 1;
         plot.series[series].points.push_back(point);

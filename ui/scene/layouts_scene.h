@@ -8,8 +8,8 @@
 namespace shardscope {
 
 struct LayoutsPlot {
-    /// Layouts that are far too slow or too large to matter are left out.
-    explicit LayoutsPlot(const SearchResult& result, const Theme& theme);
+    /// Layouts that are far too slow or too large to matter are left out, but for the candidate `kept`.
+    LayoutsPlot(const SearchResult& result, const Theme& theme, int kept = -1);
 
     /// Nothing for a candidate that is left out.
     std::optional<PlotIndex> pointOf(std::size_t candidate) const;

@@ -61,6 +61,20 @@ void addRoleGrids(const Recording& recording, const std::vector<ProcessId>& proc
     grids.push_back(std::move(grid));
 }
 
+/// Whether `part` is `whole` again, or one of the tables that it is drawn as, such as a stage of a pipeline.
+bool showsAsTable(const Grid& whole, const Grid& part) {
+    if (whole.shape == part.shape)
+        return whole.members == part.members;
+    if (part.shape.size() != 2 || whole.shape.size() != 3 ||
+        !std::ranges::equal(part.shape, std::span(whole.shape).last(2)) ||
+        !std::ranges::equal(part.axes, std::span(whole.axes).last(2)))
+        return false;
+    for (auto table = whole.members.begin(); table != whole.members.end(); table += std::ssize(part.members))
+        if (std::equal(part.members.begin(), part.members.end(), table))
+            return true;
+    return false;
+}
+
 /// Enough for the number of any index along this axis.
 qreal widestNumber(const Grid& grid, int axis) {
     const QFont font = Theme::font(10);
@@ -85,8 +99,8 @@ std::vector<Grid> gridsOf(const Recording& recording, std::span<const NamedMesh>
         Grid grid{qt(named.name), named.mesh.axisNames(), named.mesh.shape()};
         for (const Rank rank : named.mesh.ranks())
             grid.members.push_back(processOfRank(recording, rank));
-        const auto same = [&](const Grid& other) { return other.shape == grid.shape && other.members == grid.members; };
-        if (grid.members.empty() || grid.shape.empty() || std::ranges::any_of(grids, same))
+        const auto shows = [&](const Grid& other) { return showsAsTable(other, grid); };
+        if (grid.members.empty() || grid.shape.empty() || std::ranges::any_of(grids, shows))
             continue;
         for (const ProcessId member : grid.members)
             if (member >= 0)

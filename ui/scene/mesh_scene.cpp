@@ -301,8 +301,12 @@ void MeshScene::paintFooter(QPainter& painter, const MeshLooks& looks, const The
     QString caption = looks.caption();
     if (m_layout->folded && !caption.endsWith('.'))
         caption += ", folded";
-    if (box.height() > 20 && paragraphHeight(caption, font, box.width()) <= box.height() &&
-        textWidth(caption, font) > box.width())
+    const bool tooLong = textWidth(caption, font) > box.width();
+    const bool wraps = tooLong && box.height() > 20 && paragraphHeight(caption, font, box.width()) <= box.height();
+    // A sentence reads better without its last clause than cut in a word.
+    if (const qsizetype clause = caption.lastIndexOf(", by "); tooLong && !wraps && clause > 0)
+        caption = caption.left(clause) + '.';
+    if (wraps)
         drawParagraph(painter, box, caption, font, theme.text);
     else if (!box.isEmpty())
         drawLabel(painter, box.adjusted(0, box.height() - 18, 0, 0), caption, font, theme.text);

@@ -232,12 +232,16 @@ void PlotFigure::paintMarks(QPainter& painter, const Theme& theme) const {
     const QPointF at = toPixel(series.points[chosen->point]);
     if (!m_area.adjusted(-1, -1, 1, 1).contains(at))
         return;
-    painter.setPen(QPen(theme.accent, 2));
     painter.setBrush(Qt::NoBrush);
-    if (series.kind == PlotKind::Bars)
-        painter.drawRect(barOf(chosen->series, at).adjusted(-1, -1, 1, 1));
-    else
+    if (series.kind == PlotKind::Bars) {
+        painter.setPen(QPen(theme.accent, 2));
+        return painter.drawRect(barOf(chosen->series, at).adjusted(-1, -1, 1, 1));
+    }
+    // A halo lifts the ring out of a crowd.
+    for (const QPen& pen : {QPen(theme.canvas, 6), QPen(theme.text, 2)}) {
+        painter.setPen(pen);
         painter.drawEllipse(at, 7, 7);
+    }
 }
 
 } // namespace shardscope

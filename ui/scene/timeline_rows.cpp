@@ -209,7 +209,8 @@ private:
                                                                   : m_theme.compute;
             m_painter.fillRect(box.adjusted(0, 0, box.width() > 3 ? -1 : 0, 0), m_theme.tint(hue, 0.18));
             if (box.width() >= 12)
-                drawLabel(m_painter, box, nameOf(part), m_tagFont, m_theme.text, Qt::AlignCenter, Qt::ElideNone);
+                drawLabel(m_painter, box.adjusted(1, 0, -2, 0), nameOf(part), m_tagFont, m_theme.text, Qt::AlignCenter,
+                          Qt::ElideNone);
         });
     }
 

@@ -1,5 +1,6 @@
 #include "ops/control.h"
 #include "parallel/paddle3/passes.h"
+#include "sharding/mesh_algebra.h"
 
 #include <algorithm>
 
@@ -112,7 +113,7 @@ private:
             {.severity = Severity::Error,
              .code = std::string(kCode),
              .message = fmt::format("Rank {} takes part in {}, but '{}' is only on mesh {}.", m_rank, op.shortType(),
-                                    variable.name, variable.layout->mesh.text()),
+                                    variable.name, compactText(variable.layout->mesh)),
              .evidence = {"Paddle moves an operand only where the op's distributed attribute asks for it."},
              .fix = "Call dist.reshard to bring the value to every mesh that the op uses.",
              .place = placeOf(m_whole, op)});

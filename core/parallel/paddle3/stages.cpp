@@ -1,5 +1,6 @@
 #include "base/units.h"
 #include "parallel/paddle3/passes.h"
+#include "sharding/mesh_algebra.h"
 
 #include <algorithm>
 
@@ -43,7 +44,7 @@ void reportFlow(const TensorMove& move, const Program& source, Context& context)
          .code = "move_against_pipeline",
          .message = fmt::format(
              "'{}' moves from mesh {} to {}, against the order of the stages, which a 1F1B schedule cannot do.",
-             move.variable, move.from.mesh.text(), move.to.mesh.text()),
+             move.variable, compactText(move.from.mesh), compactText(move.to.mesh)),
          .evidence = {context.hasDefects()
                           ? "The stages wait for each other, or take one micro-batch's message for another's."
                           : "So all ranks finish each micro-batch before the next, and nothing overlaps."},

@@ -1,4 +1,5 @@
 #include "parallel/paddle3/passes.h"
+#include "sharding/mesh_algebra.h"
 
 #include <algorithm>
 
@@ -58,7 +59,7 @@ private:
         const VarId sent = addTemporary(m_program, input, "@RESHARD");
         m_program.variable(sent).layout = arrived;
         const std::string reason = fmt::format("'{}' crosses to mesh {} as it is, and changes its placements there.",
-                                               m_program.variable(input).name, arrived.mesh.text());
+                                               m_program.variable(input).name, compactText(arrived.mesh));
         m_program.variable(sent).layoutReason = reason;
         const VarId there = keep(serving(op, reshardOp(m_program, input, sourceOf(op), sent), reason), true, kept);
         const Op rest = reshardOp(m_program, there, arrived, firstOutput(op));
