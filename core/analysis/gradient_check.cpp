@@ -1,6 +1,7 @@
 #include "analysis/gradient_check.h"
 
 #include "base/text.h"
+#include "ops/communication.h"
 #include "ops/registry.h"
 #include "tensor/pieces.h"
 
@@ -22,9 +23,16 @@ struct OptimizerInput {
     double rate = 1;
 };
 
+/// Asking for the making of a sum would look up every member's term, which for all members costs their number squared.
+bool isSumOverRanks(const Recording& recording, const Held& value) {
+    const Op* op = value.writer ? opOf(recording, *value.writer) : nullptr;
+    const auto comm = op != nullptr ? communicationOf(*op) : std::nullopt;
+    return comm && (comm->kind == CommKind::AllReduce || comm->kind == CommKind::ReduceScatter);
+}
+
 /// Goes back through copies and slices, to what has a name of its own or was computed.
 Held beforeMoves(const Recording& recording, Held value, bool untilNamed) {
-    while (!untilNamed || value.variable.starts_with('%')) {
+    while ((!untilNamed || value.variable.starts_with('%')) && !isSumOverRanks(recording, value)) {
         const Making making = makingOf(recording, value);
         if ((making.kind != Making::Kind::Copy && (making.kind != Making::Kind::Move || !untilNamed)) ||
             making.sources.size() != 1)
@@ -36,6 +44,8 @@ Held beforeMoves(const Recording& recording, Held value, bool untilNamed) {
 
 std::optional<Held> beforeClip(const Recording& recording, const Held& gradient) {
     const Held value = beforeMoves(recording, gradient, false);
+    if (isSumOverRanks(recording, value))
+        return std::nullopt;
     const Making making = makingOf(recording, value);
     if (making.kind != Making::Kind::Compute || making.sources.empty() || making.op->role == OpRole::Backward)
         return std::nullopt;
@@ -119,7 +129,8 @@ std::optional<double> errorOf(const Tensor& got, const Tensor& expected, double 
 
 } // namespace
 
-GradientCheck checkGradients(const Job& job, const Recording& ours, const Recording& twin, int step, double rounding) {
+GradientCheck checkGradients(const Job& job, const Recording& ours, const Recording& twin, int step, double rounding,
+                             const std::stop_token& stop) {
     GradientCheck check;
     const std::vector<OptimizerInput> theirs = optimizerInputs(twin, 0, step);
     std::array<double, 2> largest = {};
@@ -129,7 +140,8 @@ GradientCheck checkGradients(const Job& job, const Recording& ours, const Record
     }
     std::set<std::string> compared, wrong;
     std::vector<double> factors;
-    for (ProcessId process = 0; !theirs.empty() && process < std::ssize(job.ranks); ++process) {
+    for (ProcessId process = 0; !theirs.empty() && process < std::ssize(job.ranks) && !stop.stop_requested();
+         ++process) {
         for (const OptimizerInput& input : optimizerInputs(ours, process, step)) {
             const auto other = std::ranges::find(theirs, input.parameter, &OptimizerInput::parameter);
             // A job may rightly sum its gradients and divide its learning rate instead.

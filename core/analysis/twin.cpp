@@ -53,8 +53,8 @@ std::string differenceOf(const Tensor& got, const Tensor& expected, const Allowa
 
 class Comparer {
 public:
-    Comparer(const Job& job, const Run& run, const Run& twin)
-        : m_job(job), m_run(run), m_twin(twin), m_ours(*run.recording), m_theirs(*twin.recording),
+    Comparer(const Job& job, const Run& run, const Run& twin, const std::stop_token& stop)
+        : m_job(job), m_run(run), m_twin(twin), m_stop(stop), m_ours(*run.recording), m_theirs(*twin.recording),
           m_program(*m_theirs.programs[m_theirs.processes.front().program]), m_rounding(roundingOf(m_program)) {
         std::vector<bool> isRead(m_program.variables().size());
         for (const Block& block : m_program.blocks)
@@ -100,7 +100,8 @@ public:
         }
         const bool forwardIsRight = differences.empty();
         const GradientCheck gradients =
-            forwardIsRight ? checkGradients(m_job, m_ours, m_theirs, step, m_rounding * (step + 1)) : GradientCheck();
+            forwardIsRight ? checkGradients(m_job, m_ours, m_theirs, step, m_rounding * (step + 1), m_stop)
+                           : GradientCheck();
         noteNoise(step);
         if (forwardIsRight && gradients.wrong.empty())
             for (const auto& [name, value] : m_twin.parameters)
@@ -109,7 +110,7 @@ public:
         std::vector<WrongResult> wrong = gradients.wrong;
         for (const Difference& difference : differences)
             addResults(difference, wrong);
-        if (wrong.empty())
+        if (wrong.empty() || m_stop.stop_requested())
             return std::nullopt;
         Divergence divergence = trace ? trace(wrong) : traceFirstWrongValue(m_job, m_run, m_twin, wrong);
         if (differences.empty()) {
@@ -231,7 +232,7 @@ private:
     std::optional<Difference> compareVariable(const std::string& name, int step) {
         const Tensor expected = twinValue(name, step);
         m_metUnknown = m_metUnknown || (!expected.known() && expected.count() != 0);
-        if (!expected.known() || expected.count() == 0)
+        if (!expected.known() || expected.count() == 0 || m_stop.stop_requested())
             return std::nullopt;
         const auto pieceOf = [&](Rank rank) -> std::optional<Tensor> {
             const auto version = rank < std::ssize(m_job.ranks) ? versionAfter(m_ours, rank, name, step) : std::nullopt;
@@ -266,6 +267,7 @@ private:
     const Job& m_job;
     const Run& m_run;
     const Run& m_twin;
+    const std::stop_token& m_stop;
     const Recording& m_ours;
     const Recording& m_theirs;
     const Program& m_program;
@@ -280,7 +282,8 @@ private:
 
 } // namespace
 
-TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace) {
+TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace,
+                               const std::stop_token& stop) {
     if (twin.outcome != Outcome::Finished) {
         Finding finding{Severity::Warning, "twin_did_not_finish",
                         "The one-device run did not finish, so the values are not compared with it."};
@@ -288,8 +291,8 @@ TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, 
             finding.evidence.push_back(twin.findings.front().message);
         return {std::nullopt, {finding}};
     }
-    Comparer comparer(job, run, twin);
-    for (int step = 0; step < job.steps; ++step) {
+    Comparer comparer(job, run, twin, stop);
+    for (int step = 0; step < job.steps && !stop.stop_requested(); ++step) {
         if (std::optional<Divergence> divergence = comparer.compareStep(step, trace))
             return {false,
                     {findingOf(*run.recording, *divergence)},

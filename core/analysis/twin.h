@@ -3,6 +3,7 @@
 #include "sim/run.h"
 
 #include <functional>
+#include <stop_token>
 
 namespace shardscope {
 
@@ -24,7 +25,8 @@ using TraceResults = std::function<Divergence(std::span<const WrongResult>)>;
 ///
 /// The verdict rests on the job's results: its fetches, gradients and parameters in each step, or, if it fetches
 /// nothing, the outputs that no op reads. Where one differs, the finding names the first wrong value on the way to it.
-/// That is found by `trace`, or else by `traceFirstWrongValue`.
-TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace = {});
+/// That is found by `trace`, or else by `traceFirstWrongValue`. After a stop the answer means nothing.
+TwinComparison compareWithTwin(const Job& job, const Run& run, const Run& twin, const TraceResults& trace = {},
+                               const std::stop_token& stop = {});
 
 } // namespace shardscope

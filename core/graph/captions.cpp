@@ -167,7 +167,7 @@ TensorCaption captionOf(const Subject& subject, const Variable& variable) {
 Caption captionOf(const Subject& subject, const Nesting& nesting, NodeId id) {
     const OpGraph& ops = nesting.ops();
     const Node& node = nesting[id];
-    Caption caption{.title = node.title, .note = node.note};
+    Caption caption{.title = node.title, .note = node.note == node.title ? "" : node.note};
     if (node.ops.empty())
         return caption;
     const auto all = [&](auto holds) { return std::ranges::all_of(node.ops, holds); };

@@ -86,6 +86,15 @@ Result<Run> runAtBestFidelity(Job& job, std::optional<Fidelity> wanted, std::vec
                            fmt::format("Computing every value would take {}, so only shapes are tracked.", cost)});
         return shapes;
     }
+    // However small its tensors are, each op's results take a few hundred bytes of history.
+    constexpr std::int64_t kManyRanks = 1024, kMostOpsOnManyRanks = 1'000'000;
+    if (!wanted && std::ssize(job.ranks) > kManyRanks && shapes.simulatedOps > kMostOpsOnManyRanks) {
+        assumed.push_back(
+            {"fidelity", "shapes",
+             fmt::format("Keeping the values of {} on {} would take minutes, so only shapes are tracked.",
+                         formatCount(shapes.simulatedOps, "op"), formatCount(std::ssize(job.ranks), "rank"))});
+        return shapes;
+    }
     job.fidelity = Fidelity::Values;
     progress.begin(fmt::format("Computing the values of {}", formatCount(std::ssize(job.ranks), "rank")));
     return simulate(job, progress);
@@ -151,7 +160,11 @@ Result<void> runTwin(Job twin, Workspace& workspace, Progress& progress) {
         twin.assume.batchSize = parseInteger(batch->value);
     twin.fidelity = Fidelity::Values;
     workspace.twin = std::make_shared<const Run>(SS_TRY(simulate(twin, progress)));
-    TwinComparison comparison = compareWithTwin(*workspace.job, *workspace.run, *workspace.twin);
+    progress.begin("Comparing the ranks with one device");
+    TwinComparison comparison =
+        compareWithTwin(*workspace.job, *workspace.run, *workspace.twin, {}, progress.stopToken());
+    if (progress.stopRequested())
+        return cancelled();
     workspace.matchesOneDevice = comparison.matches;
     workspace.divergence = comparison.divergence;
     append(workspace.findings, std::move(comparison.findings));

@@ -88,6 +88,13 @@ private slots:
         }
     }
 
+    void aTinyModelOnManyRanksTracksShapes() {
+        const WorkspacePtr workspace = must(
+            openModel("model: {layers: 4, hidden: 4, heads: 1, sequence: 2, vocabulary: 4}\nparallel: {dp: 4096}"));
+        QCOMPARE(workspace->job->fidelity, Fidelity::Shapes);
+        VERIFY_CONTAINS(workspace->assumed.back().text, "on 4,096 ranks");
+    }
+
     void annotationsAndPlannersChangeThePlanAndNotTheValues() {
         const std::string job = tinyModel("micro_batch: 2", "dp: 2, mp: 2") + std::string(kPlainSteps);
         const WorkspacePtr edited =
