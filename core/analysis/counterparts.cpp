@@ -14,6 +14,8 @@ namespace {
 /// A gradient that is truly zero comes out as rounding of its neighbours, which are about this part of the largest.
 constexpr double kNeighbourShare = 0.02;
 
+constexpr std::size_t kMostInSmallGroup = 64;
+
 /// An attention mask adds -10,000 or less, which says nothing about the rounding of the scores beside it.
 double magnitudeBesideMasks(const Tensor& tensor) {
     constexpr double kMask = -9000;
@@ -59,6 +61,19 @@ double sumAt(const std::vector<Held>& terms, std::int64_t index) {
     return sum;
 }
 
+Tensor sumOfTerms(const std::vector<Held>& terms) {
+    const Tensor& first = terms.front().tensor;
+    if (terms.size() == 1)
+        return first;
+    std::vector<double> sums(first.count());
+    for (const Held& term : terms)
+        term.tensor.visit([&](const auto& elements) {
+            for (std::size_t i = 0; i < sums.size(); ++i)
+                sums[i] += static_cast<double>(elements[i]);
+        });
+    return Tensor::of(first.dtype(), first.shape(), std::move(sums));
+}
+
 /// Every group and mesh that the job names, and all processes.
 std::vector<std::vector<ProcessId>> groupsOf(const Job& job, const Recording& recording) {
     std::set<std::vector<ProcessId>> groups;
@@ -90,13 +105,7 @@ std::vector<ProcessId> Relation::processes() const {
 }
 
 Tensor Relation::sum() const {
-    const Tensor& first = terms.front().tensor;
-    if (!isPartial())
-        return first;
-    std::vector<double> sums(first.count());
-    for (std::size_t i = 0; i < sums.size(); ++i)
-        sums[i] = sumAt(terms, static_cast<std::int64_t>(i));
-    return Tensor::of(first.dtype(), first.shape(), std::move(sums));
+    return sumOfTerms(terms);
 }
 
 Tensor Relation::expected() const {
@@ -104,6 +113,31 @@ Tensor Relation::expected() const {
     const Tensor block = slice(region.size() == whole.shape().size() ? whole : whole.reshaped({whole.count()}), region);
     return block.reshaped(terms.front().tensor.shape());
 }
+
+/// Terms that are tried against many blocks, and added up only once.
+class Counterparts::Sum {
+public:
+    explicit Sum(const std::vector<Held>& given) : terms(given) {
+        const std::int64_t count = terms.front().tensor.count();
+        probes = {0, count - 1, count / 2, count / 3};
+        for (std::size_t i = 0; count > 0 && i < probes.size(); ++i)
+            atProbes[i] = sumAt(terms, probes[i]);
+    }
+
+    const Tensor& whole() {
+        if (!m_whole.known())
+            m_whole = sumOfTerms(terms);
+        return m_whole;
+    }
+
+    const std::vector<Held>& terms;
+    /// A few elements rule nearly every block out.
+    std::array<std::int64_t, 4> probes = {};
+    std::array<double, 4> atProbes = {};
+
+private:
+    Tensor m_whole;
+};
 
 Counterparts::Counterparts(const Job& job, const Recording& ours, const Recording& twin)
     : m_ours(ours), m_twin(twin), m_rounding(roundingOf(*twin.programs[twin.processes.front().program])),
@@ -216,9 +250,13 @@ const Held* Counterparts::peerOf(const Held& value, ProcessId process, int micro
 
 const std::vector<std::vector<Held>>& Counterparts::termSetsOf(const Held& value) {
     const auto [entry, added] = m_termSets.try_emplace(value.key());
-    std::vector<std::vector<Held>>& sets = entry->second;
-    if (!added)
-        return sets;
+    if (added)
+        entry->second = findTermSets(value, m_ours.processes.size());
+    return entry->second;
+}
+
+std::vector<std::vector<Held>> Counterparts::findTermSets(const Held& value, std::size_t mostMembers) {
+    std::vector<std::vector<Held>> sets;
     const int own = microBatchOf(value);
     std::set<std::vector<Held::Key>> seen;
     const auto add = [&](const std::vector<ProcessId>& members, bool overBatches) {
@@ -241,7 +279,8 @@ const std::vector<std::vector<Held>>& Counterparts::termSetsOf(const Held& value
             break;
         add({value.process}, overBatches);
         for (const std::vector<ProcessId>& group : m_groups)
-            if (isFloating(value.tensor.dtype()) && std::ranges::binary_search(group, value.process))
+            if (isFloating(value.tensor.dtype()) && group.size() <= mostMembers &&
+                std::ranges::binary_search(group, value.process))
                 add(group, overBatches);
     }
     std::ranges::stable_sort(sets, {}, &std::vector<Held>::size);
@@ -279,17 +318,15 @@ std::vector<Region> Counterparts::blocksOf(const Shape& piece, const Shape& whol
     return blocks;
 }
 
-std::optional<Relation> Counterparts::fit(const std::vector<Held>& terms, const TwinValue& twin,
-                                          std::span<const Region> blocks) {
+std::optional<Relation> Counterparts::fit(Sum& sum, const TwinValue& twin, std::span<const Region> blocks) {
+    const std::vector<Held>& terms = sum.terms;
     const Held& value = terms.front();
     const Tensor& whole = twin.held.tensor;
     const std::int64_t count = value.tensor.count();
     if (!whole.known() || isFloating(whole.dtype()) != isFloating(value.tensor.dtype()))
         return std::nullopt;
-    // A few elements rule nearly every block out.
-    const std::array<std::int64_t, 4> probes = {0, count - 1, count / 2, count / 3};
-    std::array<double, 4> ours = {};
-    std::ranges::transform(probes, ours.begin(), [&](std::int64_t index) { return sumAt(terms, index); });
+    const auto& probes = sum.probes;
+    const auto& ours = sum.atProbes;
     for (const Region& block : blocks) {
         std::array<double, 4> theirs = {};
         std::size_t pivot = 0;
@@ -305,27 +342,25 @@ std::optional<Relation> Counterparts::fit(const std::vector<Held>& terms, const 
         if (!possible)
             continue;
 
-        Relation relation{&twin, block, 1, terms};
-        const Tensor got = relation.sum(), expected = relation.expected();
+        const Tensor got = sum.whole(), expected = Relation{&twin, block, 1, {value}}.expected();
         Divergence plain{.got = got, .expected = expected, .bound = twin.bound};
         std::int64_t agreeing = 0;
         while (agreeing < count && !plain.wrongAt(agreeing))
             ++agreeing;
         if (agreeing == count)
-            return relation;
+            return Relation{&twin, block, 1, terms};
         const double size = largestMagnitude(expected);
         const auto factor = size > 8 * twin.bound ? constantFactor(got, expected, twin.bound / size) : std::nullopt;
         if (!factor)
             continue;
-        relation.factor = *factor;
         // One number is a multiple of any other, so there the op and the factor must be likely too.
         const bool sameOp = value.writer && kindOf(m_ours, *value.writer) == twin.kind;
         const bool sameName = value.variable == twin.held.variable && !value.variable.starts_with('%');
         const bool likely =
             isSplitFactor(*factor) && (twin.role == OpRole::Backward || *factor == static_cast<double>(terms.size()));
-        if ((count > 1 && !twin.flat) || (sameOp && twin.role == OpRole::Backward && !relation.isPartial()) ||
+        if ((count > 1 && !twin.flat) || (sameOp && twin.role == OpRole::Backward && terms.size() == 1) ||
             (likely && (count == whole.count() || sameOp || sameName) && (twin.role != OpRole::Optimize || sameOp)))
-            return relation;
+            return Relation{&twin, block, *factor, terms};
     }
     return std::nullopt;
 }
@@ -335,19 +370,20 @@ std::optional<Relation> Counterparts::relate(const Held& value, const TwinValue&
         value.tensor.known() ? blocksOf(value.tensor.shape(), twin.held.tensor.shape()) : std::vector<Region>();
     if (blocks.empty())
         return std::nullopt;
-    if (auto alone = fit({value}, twin, blocks))
+    const auto fitOf = [&](const std::vector<Held>& terms) {
+        Sum sum(terms);
+        return fit(sum, twin, blocks);
+    };
+    if (auto alone = fitOf({value}))
         return alone;
     for (const std::vector<Held>& terms : std::span(termSetsOf(value)).subspan(1))
-        if (auto relation = fit(terms, twin, blocks))
+        if (auto relation = fitOf(terms))
             return relation;
     return std::nullopt;
 }
 
-const Relation* Counterparts::relationOf(const Held& value) {
-    const auto [entry, added] = m_relations.try_emplace(value.key());
-    std::optional<Relation>& best = entry->second;
-    if (!added || !value.tensor.known())
-        return best ? &*best : nullptr;
+std::optional<Relation> Counterparts::bestFit(const std::vector<Held>& terms, const std::set<const TwinValue*>* among) {
+    const Held& value = terms.front();
     TwinStep& step = twinStep(stepOf(value));
     const bool isNew = !step.fitting.contains(value.tensor.shape());
     auto& fitting = step.fitting[value.tensor.shape()];
@@ -361,19 +397,69 @@ const Relation* Counterparts::relationOf(const Held& value) {
         const bool sameOp = kind == relation.twin->kind;
         return std::tuple(sameName && sameOp, isSplitFactor(relation.factor), sameOp, sameName, relation.factor == 1);
     };
-    const auto search = [&](const std::vector<Held>& terms) {
-        for (const auto& [twin, blocks] : fitting) {
-            // One number of many is too easily some other.
-            if (value.tensor.count() == 1 && twin->held.tensor.count() > 1 && twin->kind != kind)
-                continue;
-            if (auto found = fit(terms, *twin, blocks); found && (!best || likelihood(*found) > likelihood(*best)))
-                best = std::move(found);
-        }
-    };
-    search({value});
-    for (std::size_t i = 1; !best && i < termSetsOf(value).size(); ++i)
-        search(termSetsOf(value)[i]);
+    std::optional<Relation> best;
+    Sum sum(terms);
+    for (const auto& [twin, blocks] : fitting) {
+        if (among != nullptr && !among->contains(twin))
+            continue;
+        // One number of many is too easily some other.
+        if (value.tensor.count() == 1 && twin->held.tensor.count() > 1 && twin->kind != kind)
+            continue;
+        if (auto found = fit(sum, *twin, blocks); found && (!best || likelihood(*found) > likelihood(*best)))
+            best = std::move(found);
+    }
+    return best;
+}
+
+const Relation* Counterparts::relationOf(const Held& value) {
+    const auto [entry, added] = m_relations.try_emplace(value.key());
+    std::optional<Relation>& best = entry->second;
+    if (added && value.tensor.known()) {
+        best = bestFit({value});
+        for (std::size_t i = 1; !best && i < termSetsOf(value).size(); ++i)
+            best = bestFit(termSetsOf(value)[i]);
+    }
     return best ? &*best : nullptr;
+}
+
+bool Counterparts::hasRelation(const Held& value) {
+    constexpr int kMostFailures = 8;
+    if (m_ours.processes.size() <= kMostInSmallGroup)
+        return relationOf(value) != nullptr;
+    const auto largeSum = m_largeSumFits.find(value.key());
+    if (largeSum != m_largeSumFits.end() && largeSum->second)
+        return true;
+    Precedent& precedent = m_precedents[value.variable];
+    const auto fitsAmongFew = [&](const std::set<const TwinValue*>* among) {
+        return std::ranges::any_of(findTermSets(value, kMostInSmallGroup), [&](const std::vector<Held>& terms) {
+            const std::optional<Relation> found = bestFit(terms, among);
+            if (found)
+                precedent.twins.insert(found->twin);
+            return found.has_value();
+        });
+    };
+    if (!precedent.twins.empty() && fitsAmongFew(&precedent.twins))
+        return true;
+    if (largeSum != m_largeSumFits.end()) {
+        const bool fits = precedent.failures < kMostFailures && fitsAmongFew(nullptr);
+        precedent.failures += fits ? 0 : 1;
+        return fits;
+    }
+    const Relation* relation = relationOf(value);
+    if (relation != nullptr)
+        precedent.twins.insert(relation->twin);
+    const auto share = [&](const std::vector<Held>& terms) {
+        const bool large =
+            terms.size() > kMostInSmallGroup && Relation{.terms = terms}.processes().size() > kMostInSmallGroup;
+        for (const Held& term : large ? std::span(terms).subspan(1) : std::span<const Held>())
+            m_largeSumFits.emplace(term.key(), relation != nullptr);
+        return large;
+    };
+    if (relation != nullptr)
+        share(relation->terms);
+    for (std::size_t i = 1; relation == nullptr && i < termSetsOf(value).size() && !share(termSetsOf(value)[i]);)
+        ++i;
+    return relation != nullptr;
 }
 
 std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue& twin) {
@@ -384,11 +470,12 @@ std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue
     for (const std::vector<Held>& terms : termSetsOf(value)) {
         const std::vector<Region> blocks = blocksOf(value.tensor.shape(), twin.held.tensor.shape());
         // Where a peer has the value by itself, they are replicas and not terms.
-        if (terms.size() > 1 && !twin.flat && fit({terms.back()}, twin, blocks))
+        const std::vector<Held> peer = {terms.back()};
+        if (Sum alone(peer); terms.size() > 1 && !twin.flat && fit(alone, twin, blocks))
             continue;
+        const std::vector<double> ours = sumOfTerms(terms).toDoubles();
         for (const Region& block : blocks) {
-            Relation relation{&twin, block, 1, terms};
-            const std::vector<double> ours = relation.sum().toDoubles(), theirs = relation.expected().toDoubles();
+            const std::vector<double> theirs = Relation{&twin, block, 1, {value}}.expected().toDoubles();
             // The angle between the two, since a gradient may rightly be a multiple of the twin's.
             const auto dot = [](const auto& a, const auto& b) {
                 return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
@@ -397,7 +484,7 @@ std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue
             const double distance = std::isfinite(cosine) ? 1 - cosine : 2;
             if (!best || distance < least * (terms.size() > best->terms.size() ? 0.7 : 1) - 1e-9) {
                 least = distance;
-                best = std::move(relation);
+                best = Relation{&twin, block, 1, terms};
             }
         }
     }

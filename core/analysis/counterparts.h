@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 namespace shardscope {
 
@@ -53,6 +54,9 @@ public:
 
     /// The likeliest relation to any tensor of the same step; null if there is none.
     const Relation* relationOf(const Held& value);
+    /// Whether there is one. In a large job, ranks share what was learnt about a variable and about its sum over a
+    /// large group, so that asking for all of them does not cost their number squared.
+    bool hasRelation(const Held& value);
     std::optional<Relation> relate(const Held& value, const TwinValue& twin);
     /// For a wrong value: the block, and the terms, that come closest to `twin`.
     std::optional<Relation> nearest(const Held& value, const TwinValue& twin);
@@ -87,12 +91,22 @@ private:
         std::map<Held::Key, std::vector<std::string>> labels;
     };
 
+    /// What other ranks' values of one variable turned out to be, and how often a full search found nothing.
+    struct Precedent {
+        std::set<const TwinValue*> twins;
+        int failures = 0;
+    };
+    class Sum;
+
     TwinStep& twinStep(int step);
     OwnStep& ownStep(ProcessId process, int step);
     std::vector<Region> blocksOf(const Shape& piece, const Shape& whole) const;
     /// The value alone, and then each set of terms that it may be one of, the smallest first.
     const std::vector<std::vector<Held>>& termSetsOf(const Held& value);
-    std::optional<Relation> fit(const std::vector<Held>& terms, const TwinValue& twin, std::span<const Region> blocks);
+    std::vector<std::vector<Held>> findTermSets(const Held& value, std::size_t mostMembers);
+    /// The likeliest relation of the terms' sum, the first of which is the value. With `among`, only to one of those.
+    std::optional<Relation> bestFit(const std::vector<Held>& terms, const std::set<const TwinValue*>* among = nullptr);
+    std::optional<Relation> fit(Sum& sum, const TwinValue& twin, std::span<const Region> blocks);
 
     const Recording& m_ours;
     const Recording& m_twin;
@@ -104,6 +118,9 @@ private:
     std::map<std::pair<ProcessId, int>, OwnStep> m_ownSteps;
     std::map<Held::Key, std::optional<Relation>> m_relations;
     std::map<Held::Key, std::vector<std::vector<Held>>> m_termSets;
+    /// For a term of a large group: whether their sum has a relation.
+    std::map<Held::Key, bool> m_largeSumFits;
+    std::map<std::string, Precedent> m_precedents;
 };
 
 } // namespace shardscope

@@ -19,15 +19,23 @@ struct Suspect {
 
 class Tracer {
 public:
-    Tracer(const Job& job, const Run& run, const Run& twin)
-        : m_job(job), m_ours(*run.recording), m_twin(twin), m_counterparts(job, m_ours, *twin.recording),
+    Tracer(const Job& job, const Run& run, const Run& twin, const std::stop_token& stop)
+        : m_job(job), m_ours(*run.recording), m_twin(twin), m_stop(stop), m_counterparts(job, m_ours, *twin.recording),
           m_blame(m_ours, m_counterparts) {}
 
     Divergence trace(std::span<const WrongResult> results) {
         m_step = results.front().step;
         std::vector<Suspect> suspects;
         std::vector<Held> unsound;
+        // In a large job, a few ranks stand for all that have the same wrong result.
+        constexpr int kMostRanksInFull = 64, kRanksFollowed = 4;
+        std::map<std::string, std::set<ProcessId>> followed;
         for (const WrongResult& result : results) {
+            std::set<ProcessId>& ranks = followed[result.value.variable];
+            if (std::ssize(m_job.ranks) <= kMostRanksInFull || std::ssize(ranks) < kRanksFollowed)
+                ranks.insert(result.value.process);
+            if (!ranks.contains(result.value.process))
+                continue;
             const TwinValue* wanted = m_counterparts.find(result.twin, m_step);
             const auto relation = wanted != nullptr ? m_counterparts.relate(result.value, *wanted) : std::nullopt;
             if (!relation) {
@@ -117,8 +125,8 @@ private:
 
     bool isSound(const Held& value) {
         const bool passed = isPassed(value);
-        return passed || !value.tensor.known() || value.tensor.count() == 0 ||
-               m_counterparts.relationOf(value) != nullptr || m_counterparts.isNoise(value);
+        return passed || !value.tensor.known() || value.tensor.count() == 0 || m_stop.stop_requested() ||
+               m_counterparts.hasRelation(value) || m_counterparts.isNoise(value);
     }
 
     /// Whether an unsound value may be a step on the way to a sound one, as stacked pieces and running totals are.
@@ -334,6 +342,7 @@ private:
     const Job& m_job;
     const Recording& m_ours;
     const Run& m_twin;
+    const std::stop_token& m_stop;
     Counterparts m_counterparts;
     Blame m_blame;
     int m_step = 0;
@@ -344,8 +353,9 @@ private:
 
 } // namespace
 
-Divergence traceFirstWrongValue(const Job& job, const Run& run, const Run& twin, std::span<const WrongResult> results) {
-    return Tracer(job, run, twin).trace(results);
+Divergence traceFirstWrongValue(const Job& job, const Run& run, const Run& twin, std::span<const WrongResult> results,
+                                const std::stop_token& stop) {
+    return Tracer(job, run, twin, stop).trace(results);
 }
 
 } // namespace shardscope

@@ -32,15 +32,15 @@ ReshardRequest requestOf(const TensorMove& move, const Cluster& cluster, bool co
     return request;
 }
 
-std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& cluster, bool corrected,
-                                   std::int64_t batch) {
+std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& cluster, bool corrected, std::int64_t batch,
+                                   const std::stop_token& stop) {
     std::map<std::string, MoveTraffic> known;
     std::vector<MoveTraffic> all;
     for (const TensorMove& move : plan.moves) {
         const auto [entry, isNew] =
             known.try_emplace(fmt::format("{} {} {} {} {}", move.planner, nameOf(move.dtype), formatShape(move.shape),
                                           move.from.text(), move.to.text()));
-        if (isNew) {
+        if (isNew && !stop.stop_requested()) {
             ReshardRequest request = requestOf(move, cluster, corrected, batch);
             if (const auto own = planReshard(request))
                 entry->second = {totalReceivedBytes(*own), kUnknownBytes, firstError(own->findings) != nullptr};

@@ -21,9 +21,9 @@ struct MoveTraffic {
     bool defective = false;
 };
 
-/// By move. Moves that differ only in their tensor are planned once.
+/// By move. Moves that differ only in their tensor are planned once. A stop leaves the rest unknown.
 std::vector<MoveTraffic> trafficOf(const ParallelPlan& plan, const Cluster& cluster, bool corrected,
-                                   std::int64_t batch = 1);
+                                   std::int64_t batch = 1, const std::stop_token& stop = {});
 
 /// The move to look at first: the largest, among those that go wrong if any does.
 std::optional<std::size_t> largestOf(const std::vector<MoveTraffic>& traffic);

@@ -112,7 +112,7 @@ public:
             addResults(difference, wrong);
         if (wrong.empty() || m_stop.stop_requested())
             return std::nullopt;
-        Divergence divergence = trace ? trace(wrong) : traceFirstWrongValue(m_job, m_run, m_twin, wrong);
+        Divergence divergence = trace ? trace(wrong) : traceFirstWrongValue(m_job, m_run, m_twin, wrong, m_stop);
         if (differences.empty()) {
             divergence.symptom = gradients.symptom;
             divergence.factor = gradients.factor;

@@ -236,6 +236,25 @@ private slots:
         }
     }
 
+    void oneWrongRankAmongManyIsFound() {
+        const WorkspacePtr edited =
+            openText("model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\nparallel: {dp: 80}\n"
+                     "faults: [{edit: 71, variable: layer.0.mlp.up, element: 0, add: 3}]");
+        const Held found = compareWithTwin(*edited->job, *edited->run, *edited->twin).divergence->value;
+        QCOMPARE(found.variable, "layer.0.mlp.up");
+        QCOMPARE(found.process, 71);
+    }
+
+    void aStopEndsTheComparison() {
+        const WorkspacePtr edited =
+            openText("model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\nparallel: {dp: 2}\n"
+                     "faults: [{edit: 1, variable: layer.0.mlp.up, element: 0, add: 3}]");
+        QVERIFY(edited->divergence);
+        const std::stop_source stop;
+        stop.request_stop();
+        QVERIFY(!compareWithTwin(*edited->job, *edited->run, *edited->twin, {}, stop.get_token()).divergence);
+    }
+
     void theUserSuppliesWhatNoKernelComputes() {
         const Scratch scratch;
         const std::string ending = "k = my_custom_op(y); out = add(k, y)";

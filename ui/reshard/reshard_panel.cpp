@@ -253,8 +253,8 @@ void ReshardPanel::loadJob() {
     m_trafficWork.stop();
     if (workspace && workspace->plan)
         m_trafficWork.start(
-            [plan = workspace->plan, settings = moveSettingsOf(*workspace)](Progress&) {
-                return trafficOf(*plan, settings.cluster, settings.corrected, settings.batch);
+            [plan = workspace->plan, settings = moveSettingsOf(*workspace)](Progress& progress) {
+                return trafficOf(*plan, settings.cluster, settings.corrected, settings.batch, progress.stopToken());
             },
             [this](std::vector<MoveTraffic> traffic) {
                 m_traffic = std::move(traffic);
