@@ -83,7 +83,11 @@ std::string partnersOf(const Subject& subject, const CommOp& comm) {
                                              : fmt::format("member {}", comm.peer);
     if (isPointToPoint(comm.kind))
         return (comm.kind == CommKind::Send ? "to " : "from ") + peer;
-    const std::string group = members.empty() ? fmt::format("ring {}", comm.ring) : describeRanks(members);
+    // A long list would push the bytes out of the box.
+    constexpr std::size_t kLongestList = 24;
+    std::string group = members.empty() ? fmt::format("ring {}", comm.ring) : describeRanks(members);
+    if (group.size() > kLongestList)
+        group = fmt::format("{} ranks: {}, {}, …", formatCount(std::ssize(members)), members[0], members[1]);
     return comm.kind == CommKind::Broadcast ? fmt::format("{} from {}", group, peer)
            : comm.kind == CommKind::Reduce  ? fmt::format("{} to {}", group, peer)
                                             : group;

@@ -83,6 +83,13 @@ void addFileFindings(const TraceFacts& facts, std::vector<Finding>& findings) {
         const std::string name = file.file.name();
         if (file.isCopy)
             continue;
+        if (file.counts.simulated)
+            findings.push_back({.severity = Severity::Warning,
+                                .code = "trace_was_simulated",
+                                .message = fmt::format("{} was written from a simulation, so its times are predicted, "
+                                                       "although they are shown as a trace's.",
+                                                       name),
+                                .fix = "Open the scenario itself to see where they come from, and their error."});
         if (!file.leftOut.empty()) {
             leftNames.push_back(name);
             leftOut.evidence.push_back(fmt::format("{}: {}.", name, file.leftOut));

@@ -239,6 +239,14 @@ private Q_SLOTS:
         QVERIFY(comparison.perStep && comparison.byProcess.size() == 2 && comparison.byOp.size() >= 2);
         for (const OpChange& change : comparison.byOpAndProcess)
             QVERIFY2(change.change() == 0 && change.calls[0] == change.calls[1], change.op.c_str());
+
+        const WorkspacePtr read = opened(folder.path("run.json"));
+        findingOf(read, "trace_was_simulated");
+        const auto& sites = read->recording->sites;
+        QCOMPARE(std::ranges::find(sites, "all_reduce", &Site::name)->kind, SpanKind::Communication);
+        for (const ProcessId process : {0, 1})
+            QCOMPARE(read->recording->processes[process].counters.at(0).values,
+                     opened(scenario)->recording->processes[process].counters.at(0).values);
     }
 };
 

@@ -90,10 +90,7 @@ public:
                 }
             }
         }
-        for (const Flow& flow : m_summary.flowsNear(m_state.cursor, m_state.cursor))
-            if (flow.from >= 0 && flow.to >= 0 && flow.sent < m_state.cursor && m_state.cursor <= flow.arrived)
-                message(m_recording.lanes[flow.from].process, m_recording.lanes[flow.to].process,
-                        progress(flow.sent, flow.arrived), true);
+        paintFlows();
     }
 
     /// From each rank that is stuck to those that never came to its call.
@@ -138,6 +135,21 @@ public:
     }
 
 private:
+    /// Many arrows across the cells would strike out their text, so then only the selected process's are drawn.
+    void paintFlows() {
+        std::vector<Flow> flying;
+        for (const Flow& flow : m_summary.flowsNear(m_state.cursor, m_state.cursor))
+            if (flow.from >= 0 && flow.to >= 0 && flow.sent < m_state.cursor && m_state.cursor <= flow.arrived)
+                flying.push_back(flow);
+        const bool crowded = flying.size() > kMostBoldArrows && m_layout.cells.size() > 2 * kMostBoldArrows;
+        const ProcessId selected = m_state.selection.process.value_or(0);
+        for (const Flow& flow : flying) {
+            const ProcessId from = m_recording.lanes[flow.from].process, to = m_recording.lanes[flow.to].process;
+            if (!crowded || from == selected || to == selected)
+                message(from, to, progress(flow.sent, flow.arrived), true);
+        }
+    }
+
     QPainterPath pathBetween(int fromCell, int toCell) const {
         const MeshCell& from = m_layout.cells[fromCell];
         const MeshCell& to = m_layout.cells[toCell];

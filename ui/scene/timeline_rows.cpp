@@ -39,6 +39,11 @@ public:
         paintHeatMap(bands);
         m_painter.setClipRect(m_frame.body.adjusted(0, 0, 4, 0));
         m_links.paintOver();
+        // No mark may strike out what is said of a rank.
+        for (const auto& [tag, clip] : m_verdicts) {
+            m_painter.setClipRect(clip);
+            paintTag(tag);
+        }
     }
 
 private:
@@ -182,9 +187,16 @@ private:
         if (!layered)
             outlineOutliers(gathered);
         for (const Tag& tag : m_tags) {
-            drawBox(m_painter, tag.rect, tag.fill, {}, 2);
-            drawLabel(m_painter, tag.rect, tag.text, m_tagFont, Theme::textOn(tag.fill), Qt::AlignCenter);
+            if (tag.fill == m_theme.failure || tag.fill == m_theme.warning)
+                m_verdicts.emplace_back(tag, m_frame.clipOf(row.top) & m_frame.body);
+            else
+                paintTag(tag);
         }
+    }
+
+    void paintTag(const Tag& tag) {
+        drawBox(m_painter, tag.rect, tag.fill, {}, 2);
+        drawLabel(m_painter, tag.rect, tag.text, m_tagFont, Theme::textOn(tag.fill), Qt::AlignCenter);
     }
 
     /// Where many spans tower over the crowd, as a pull does in every step, only those far above the rest are news.
@@ -329,6 +341,8 @@ private:
     std::unordered_map<SiteId, SiteLook> m_looks;
     /// Of the row that is being painted.
     std::vector<Tag> m_tags;
+    /// Each with its clip.
+    std::vector<std::pair<Tag, QRect>> m_verdicts;
     bool m_labels = false;
 };
 

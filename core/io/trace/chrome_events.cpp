@@ -189,6 +189,8 @@ void ChromeInterpreter::addProperty(std::string_view key, std::string_view value
         m_log.timeBase = parseScaled(value, 0).value_or(0);
     } else if (key == "deviceProperties") {
         m_log.deviceMemory = numberOr(member(value, "totalGlobalMem"), kUnknownBytes);
+    } else if (key == "otherData") {
+        m_log.counts.simulated = member(value, "times") == "simulated";
     } else if (key == "host_name") {
         m_log.host = asUtf8(value);
     } else if (key == "span_indx" || key == "span_index") {
@@ -356,7 +358,7 @@ void ChromeInterpreter::addCounters(const ChromeEvent& event, Nanos time) {
         const std::string name =
             unescaped(event.name) + (key == event.name || key == "value" ? "" : " " + unescaped(key));
         if (const auto value = parseReal(cursor.value()))
-            m_log.addSample(name, lowerCase(name).find("bytes") != std::string::npos, time, *value);
+            m_log.addSample(event.pid, name, lowerCase(name).find("bytes") != std::string::npos, time, *value);
     }
 }
 

@@ -32,7 +32,8 @@ SpanKind kindOf(const EventLabel& label, bool onDevice) {
     const std::string& category = label.category;
     if (category == kInstantCategory)
         return SpanKind::Annotation;
-    if (label.onDevice)
+    // Shardscope's own files say what a device's span is.
+    if (label.onDevice && !isAny(category, {"communication", "wait", "memory"}))
         return kernelKind(label);
     if (isAny(category, {"Operator", "cpu_op", "compute"}))
         return SpanKind::Compute;

@@ -86,12 +86,12 @@ void EventLog::addSpan(std::uint32_t thread, const RawEvent& event) {
     }
 }
 
-void EventLog::addSample(std::string_view counter, bool isBytes, Nanos time, double value) {
-    const auto [id, isNew] = intern(m_counters, counter, "", isBytes);
+void EventLog::addSample(std::string_view pid, std::string_view counter, bool isBytes, Nanos time, double value) {
+    const auto [id, isNew] = intern(m_counters, counter, pid, isBytes);
     if (isNew)
-        counters.push_back({asUtf8(counter), isBytes});
-    counters[id].times.push_back(time);
-    counters[id].values.push_back(value);
+        counters.emplace_back(pid, Counter{asUtf8(counter), isBytes});
+    counters[id].second.times.push_back(time);
+    counters[id].second.values.push_back(value);
 }
 
 void EventLog::addMemory(std::string_view place, Nanos time, Bytes allocated, Bytes peak) {
@@ -100,7 +100,7 @@ void EventLog::addMemory(std::string_view place, Nanos time, Bytes allocated, By
     if (place.starts_with("Place(") && place.ends_with(')'))
         place = place.substr(6, place.size() - 7);
     if (allocated >= 0)
-        addSample(std::string(place) + " memory", true, time, static_cast<double>(allocated));
+        addSample("", std::string(place) + " memory", true, time, static_cast<double>(allocated));
 }
 
 } // namespace shardscope

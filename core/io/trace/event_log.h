@@ -85,6 +85,8 @@ struct EventCounts {
     /// The byte of the first malformed record, or -1.
     std::int64_t firstFault = -1;
     bool truncated = false;
+    /// Shardscope wrote it from a simulation.
+    bool simulated = false;
 };
 
 using EventArguments = std::vector<std::pair<std::string, std::string>>;
@@ -107,7 +109,7 @@ public:
     std::uint32_t addNote(const EventNote& note);
     void addSpan(std::uint32_t thread, const RawEvent& event);
     /// Samples may come in any order.
-    void addSample(std::string_view counter, bool isBytes, Nanos time, double value);
+    void addSample(std::string_view pid, std::string_view counter, bool isBytes, Nanos time, double value);
     void addMemory(std::string_view place, Nanos time, Bytes allocated, Bytes peak);
 
     /// The reader stops after about this many bytes; 0 for no limit.
@@ -134,7 +136,8 @@ public:
     std::vector<EventLabel> labels;
     std::vector<EventNote> notes;
     std::vector<EventGroup> groups;
-    std::vector<Counter> counters;
+    /// Each with the pid that it was sampled in, or "".
+    std::vector<std::pair<std::string, Counter>> counters;
     /// From a host's call to what it launched on a device, by correlation id.
     std::vector<ArrowEnd> launches, launched;
     std::vector<ArrowEnd> flowStarts, flowEnds;

@@ -92,11 +92,27 @@ public:
             m_recording.lanes[lane].kind = communication > 2 * compute ? LaneKind::Communication : LaneKind::Compute;
     }
 
-    void endLog(const Worker& first) {
+    void endLog(std::span<const Worker> workers) {
         addArrows(m_log->launches, m_log->launched, true);
         addArrows(m_log->flowStarts, m_log->flowEnds, false);
-        for (const Counter& samples : m_log->counters)
-            addCounter(m_recording.processes[first.rank], samples);
+        std::map<std::string_view, Rank> rankOfPid;
+        for (const Worker& worker : workers)
+            for (const std::uint32_t thread : worker.threads)
+                rankOfPid.emplace(m_log->threads[thread].pid, worker.rank);
+        // A rank's processes share its counters.
+        std::vector<std::pair<Rank, Counter>> merged;
+        std::map<std::pair<Rank, std::string_view>, std::size_t> places;
+        for (const auto& [pid, samples] : m_log->counters) {
+            const Rank rank = rankOfPid.try_emplace(pid, workers.front().rank).first->second;
+            const auto [place, isNew] = places.try_emplace({rank, samples.name}, merged.size());
+            if (isNew)
+                merged.emplace_back(rank, Counter{samples.name, samples.isBytes});
+            Counter& all = merged[place->second].second;
+            all.times.insert(all.times.end(), samples.times.begin(), samples.times.end());
+            all.values.insert(all.values.end(), samples.values.begin(), samples.values.end());
+        }
+        for (const auto& [rank, samples] : merged)
+            addCounter(m_recording.processes[rank], samples);
     }
 
     Draft finish() {
@@ -361,7 +377,7 @@ Result<Draft> layOut(std::span<EventLog> logs, std::span<const Worker> workers, 
             }
             progress.setFraction(static_cast<double>(at + 1) / static_cast<double>(workers.size()));
         }
-        layout.endLog(workers[first]);
+        layout.endLog(workers.subspan(first, at - first));
     }
     return layout.finish();
 }
