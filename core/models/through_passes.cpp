@@ -18,12 +18,10 @@ namespace shardscope {
 namespace models {
 namespace {
 
-constexpr int kMostRanksOfSmallJob = 64;
-
 /// Past these, `auto` writes the stages directly, which takes less time and memory.
 bool isSmall(const ModelJob& job) {
-    constexpr int kMostLayerCopies = 256;
-    return job.layout.ranks() <= kMostRanksOfSmallJob &&
+    constexpr int kMostRanks = 64, kMostLayerCopies = 256;
+    return job.layout.ranks() <= kMostRanks &&
            std::int64_t{job.model.layers} * job.layout.dp * job.layout.mp <= kMostLayerCopies;
 }
 
@@ -165,8 +163,8 @@ Result<void> nameFirstStages(ParallelPlan& plan, ModelSpec model) {
 /// A large job meets along each pipeline. A group of all ranks would share a link with every other group, and make the
 /// engine take all their calls in the order of time, which is four times as slow.
 void startTogether(std::vector<RankSpec>& ranks, const ParallelLayout& layout) {
-    const bool byPipeline =
-        layout.ranks() > kMostRanksOfSmallJob && layout.pp > 1 && std::ssize(ranks) == layout.ranks();
+    constexpr int kMostRanksTogether = 1024;
+    const bool byPipeline = layout.ranks() > kMostRanksTogether && layout.pp > 1 && std::ssize(ranks) == layout.ranks();
     if (byPipeline)
         addRing(layout, kPipelineRing, ranks);
     std::map<ProgramPtr, ProgramPtr> withBarrier;
