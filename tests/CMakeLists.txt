@@ -7,6 +7,7 @@ shardscope_use_moc(shardscope_tests)
 target_link_libraries(shardscope_tests PRIVATE shardscope_ui Qt6::Test)
 target_compile_options(shardscope_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 target_precompile_headers(shardscope_tests PRIVATE "${CMAKE_SOURCE_DIR}/cmake/pch_tests.h")
+set_source_files_properties(support/tsan_clone.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 foreach(entry IN LISTS entries)
     cmake_path(GET entry FILENAME folder)
