@@ -9,6 +9,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <memory>
+#include <thread>
+#include <vector>
+
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+#define SHARDSCOPE_PLAIN_THREADS
+#endif
+#endif
 
 namespace shardscope {
 namespace {
@@ -47,6 +55,18 @@ std::atomic<VectorUnit>& chosenUnit() {
 } // namespace
 
 void inParallel(std::int64_t count, const std::function<void(std::int64_t)>& work) {
+#ifdef SHARDSCOPE_PLAIN_THREADS
+    // Debian's TBB is not built for ThreadSanitizer, which would take each of its hand-overs for a race.
+    std::vector<std::jthread> threads;
+    const std::int64_t parts = std::min<std::int64_t>(count, kernelArena()->max_concurrency());
+    for (std::int64_t part = 0; parts > 1 && part < parts; ++part)
+        threads.emplace_back([&, part] {
+            for (std::int64_t i = part; i < count; i += parts)
+                work(i);
+        });
+    if (parts > 1)
+        return;
+#endif
     if (count > 1 && kernelArena()->max_concurrency() > 1)
         return kernelArena()->execute([&] { tbb::parallel_for(std::int64_t{0}, count, work); });
     for (std::int64_t i = 0; i < count; ++i)
