@@ -137,7 +137,8 @@ private:
     Result<WorkspacePtr> open(const std::vector<std::string>& names, std::string_view offsets,
                               Progress& progress) const {
         const std::vector<fs::path> paths(names.begin(), names.end());
-        const OpenOptions options{.cluster = m_cluster, .clockOffsets = SS_TRY(parseClockOffsets(offsets))};
+        auto chosen = SS_TRY(parseClockOffsets(offsets));
+const OpenOptions options{.cluster = m_cluster, .clockOffsets = std::move(chosen)};
         Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
         if (workspace && (*workspace)->checkpoint && !(*workspace)->recording)
             return fail(Location{names.front()}, "this is a checkpoint; `shardscope checkpoint show` lists it");

@@ -154,7 +154,9 @@ private:
                         weight.heads ? "such a QKV weight" : fmt::format("an FFN weight for {} ranks", ranks),
                         runs.error().message);
         };
-        FusedColumns columns{weight, SS_TRY(runsOver(before)), SS_TRY(runsOver(after))};
+        auto oldRuns = SS_TRY(runsOver(before));
+auto newRuns = SS_TRY(runsOver(after));
+FusedColumns columns{weight, std::move(oldRuns), std::move(newRuns)};
         m_out.fused[tensor.name] = std::move(columns);
         if (weight.heads) {
             const std::int64_t groups = weight.kvHeads.value_or(*weight.heads);

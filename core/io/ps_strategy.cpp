@@ -12,12 +12,13 @@ Result<void> readFleetDesc(const YamlField& field, ps::Config& config) {
     const YamlField* cvm = field.find("use_cvm");
     const bool useCvm = cvm == nullptr || SS_TRY(readSwitch(*cvm));
     for (const YamlField& table : SS_TRY(field.entries())) {
-        if (table.key == "dense_table" || table.key == "datanorm_table")
+        if (table.key == "dense_table" || table.key == "datanorm_table") {
             config.ignored.push_back(
                 {.key = table.key, .why = "Remove it; dense tables follow the optimizer.", .where = table.keyPlace});
-        else if (table.key != "use_cvm")
-            config.tables.push_back(
-                {table.key, SS_TRY(readFleetDescTable(table, useCvm, config.ignored)), table.keyPlace});
+        } else if (table.key != "use_cvm") {
+auto fields = SS_TRY(readFleetDescTable(table, useCvm, config.ignored));
+config.tables.push_back( {table.key, std::move(fields), table.keyPlace});
+}
     }
     return {};
 }
@@ -28,7 +29,8 @@ Result<void> addTable(YamlField table, const std::string& name, ps::Config& conf
     for (YamlField& child : table.children)
         if (child.key.starts_with(prefix))
             child.key.erase(0, prefix.size());
-    config.tables.push_back({name, SS_TRY(readTableFields(table, config.ignored)), table.keyPlace});
+    auto fields = SS_TRY(readTableFields(table, config.ignored));
+config.tables.push_back({name, std::move(fields), table.keyPlace});
     return {};
 }
 
@@ -107,8 +109,10 @@ Result<void> readStrategy(const YamlField& strategy, bool saved, ps::Config& con
             SS_TRY(addTable(field, field.find("table_name")->scalar, config));
         } else if (field.key == "fs_client_param") {
             SS_TRY(field.allowKeys({"uri", "user", "passwd", "hadoop_bin"}));
-            for (const YamlField& child : field.children)
-                config.fileSystem.set({child.key, SS_TRY(child.text())});
+            for (const YamlField& child : field.children) {
+auto text = SS_TRY(child.text());
+config.fileSystem.set({child.key, std::move(text)});
+}
         }
     }
     return {};

@@ -104,7 +104,9 @@ bool isAnnotated(const Program& program) {
 }
 
 Result<RankSpec> readRank(const ProgramSource& source, const Scenario& scenario, ProgramCache& programs) {
-    RankSpec rank{SS_TRY(programs.read(source)), SS_TRY(programs.readStartup(source))};
+    auto main = SS_TRY(programs.read(source));
+auto startup = SS_TRY(programs.readStartup(source));
+RankSpec rank{std::move(main), std::move(startup)};
     if (scenario.train) {
         TrainingPrograms trained = SS_TRY(appendTraining(*rank.main, rank.startup.get(), *scenario.train));
         rank.main = std::make_shared<const Program>(std::move(trained.main));

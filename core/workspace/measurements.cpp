@@ -102,8 +102,10 @@ Result<TimingSource> readTracedTimings(const std::vector<fs::path>& paths, std::
     std::error_code ignored;
     if (!traces && is_directory(paths.front(), ignored))
         return fail(where, "this folder holds no timings and no trace");
-    if (!traces)
-        return TimingSource{paths.front(), SS_TRY(readTimings(paths.front()))};
+    if (!traces) {
+auto timings = SS_TRY(readTimings(paths.front()));
+return TimingSource{paths.front(), std::move(timings)};
+}
     TimingSource source{paths.front(), {.format = "trace"}};
     if (traces->recording && traces->recording->measured) {
         addTracedCalls(*traces->recording, where, source.timings);
@@ -187,8 +189,10 @@ Result<std::vector<TimingSource>> readTimingSources(const std::vector<fs::path>&
     for (const fs::path& path : paths) {
         progress.begin("Reading " + path.filename().string());
         const std::vector<fs::path> files = timingFilesIn({path});
-        for (const fs::path& file : files)
-            sources.push_back({file, SS_TRY(readTimings(file))});
+        for (const fs::path& file : files) {
+auto timings = SS_TRY(readTimings(file));
+sources.push_back({file, std::move(timings)});
+}
         if (files.empty())
             others.push_back(path);
     }

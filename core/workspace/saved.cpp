@@ -80,9 +80,10 @@ void addMarks(YamlDraft& root, const Workspace& workspace, const Marks& marks) {
 
 Result<Bookmark> readPlace(const YamlField& field, const Workspace& workspace, bool sameTimes) {
     SS_TRY(field.entries());
-    return Bookmark{SS_TRY(textUnder(field, "name")),
-                    SS_TRY(findMoment(workspace, *SS_TRY(mappingUnder(field, "at")), sameTimes)),
-                    SS_TRY(findSelection(workspace, *SS_TRY(mappingUnder(field, "select"))))};
+    std::string name = SS_TRY(textUnder(field, "name"));
+    const auto moment = SS_TRY(findMoment(workspace, *SS_TRY(mappingUnder(field, "at")), sameTimes));
+    auto selection = SS_TRY(findSelection(workspace, *SS_TRY(mappingUnder(field, "select"))));
+    return Bookmark{std::move(name), moment, std::move(selection)};
 }
 
 Result<void> readView(const YamlField& root, const Workspace& workspace, bool sameTimes, SavedView& view) {
@@ -95,9 +96,11 @@ Result<void> readView(const YamlField& root, const Workspace& workspace, bool sa
     for (const YamlField& item : SS_TRY(itemsUnder(root, "bookmarks")))
         view.marks.bookmarks.push_back(SS_TRY(readPlace(item, workspace, sameTimes)));
     std::ranges::stable_sort(view.marks.bookmarks, {}, &Bookmark::moment);
-    for (const YamlField& item : SS_TRY(itemsUnder(root, "breakpoints")))
-        view.marks.breakpoints.push_back(
-            {SS_TRY(SS_TRY(item.require("text"))->text()), !SS_TRY(flagUnder(item, "disabled"))});
+    for (const YamlField& item : SS_TRY(itemsUnder(root, "breakpoints"))) {
+        std::string text = SS_TRY(SS_TRY(item.require("text"))->text());
+        const bool disabled = SS_TRY(flagUnder(item, "disabled"));
+        view.marks.breakpoints.push_back({std::move(text), !disabled});
+    }
     for (const YamlField& item : SS_TRY(itemsUnder(root, "watches")))
         view.marks.watches.push_back(SS_TRY(item.text()));
     return {};
@@ -255,7 +258,8 @@ bool isSavedWorkspace(const std::vector<fs::path>& paths) {
 
 Result<WorkspacePtr> openSavedWorkspace(const fs::path& file, const OpenOptions& options, Progress& progress) {
     const YamlField root = SS_TRY(readWorkspaceFile(file));
-    SavedView view{.file = realPathOf(file), .draftOf = SS_TRY(textUnder(root, "draft_of"))};
+    auto draftOf = SS_TRY(textUnder(root, "draft_of"));
+SavedView view{.file = realPathOf(file), .draftOf = std::move(draftOf)};
     const fs::path folder = SS_TRY(findInputs(root, file, view.changes, progress));
     OpenOptions whole = options;
     whole.previewBytes = 0;

@@ -218,9 +218,12 @@ Result<fs::path> innerPathOf(const YamlField& field) {
 Result<fs::path> findInputs(const YamlField& root, const fs::path& file, std::vector<Finding>& changes,
                             Progress& progress) {
     std::vector<ListedInput> inputs;
-    for (const YamlField& entry : SS_TRY(itemsUnder(root, "inputs")))
-        inputs.push_back({SS_TRY(innerPathOf(*SS_TRY(entry.require("path")))), SS_TRY(textUnder(entry, "crc32")),
-                          SS_TRY(numberUnder(entry, "bytes")).value_or(0), entry.find("base64")});
+    for (const YamlField& entry : SS_TRY(itemsUnder(root, "inputs"))) {
+        auto path = SS_TRY(innerPathOf(*SS_TRY(entry.require("path"))));
+        std::string sum = SS_TRY(textUnder(entry, "crc32"));
+        const auto bytes = SS_TRY(numberUnder(entry, "bytes")).value_or(0);
+        inputs.push_back({std::move(path), std::move(sum), bytes, entry.find("base64")});
+    }
     const fs::path beside = realPathOf(file).parent_path();
     std::vector<fs::path> places = {realPathOf(beside / SS_TRY(textUnder(root, "folder")))};
     if (const fs::path was = SS_TRY(textUnder(root, "folder_was")); was.is_absolute() && was != places.front())

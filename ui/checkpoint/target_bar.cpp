@@ -165,7 +165,8 @@ void TargetBar::editPlacements() {
     apply(
         "Change a Tensor's Placements",
         [name = m_tensor, text = m_placements->text().toStdString()](const CheckpointReport& report) -> Result<Target> {
-            const Layout layout{report.conversion.layouts.at(name).mesh, SS_TRY(parsePlacements(text))};
+            auto placements = SS_TRY(parsePlacements(text));
+const Layout layout{report.conversion.layouts.at(name).mesh, std::move(placements)};
             return withLayoutOf(report.saved(), report.target, name, layout);
         });
 }

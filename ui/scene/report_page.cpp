@@ -249,11 +249,12 @@ Result<std::vector<std::string>> writeReport(const ReportRequest& request, const
                        "dim") +
                    cardOf(watchesMarkup(request.state, request.marks)));
 
+    const auto bookmarks = SS_TRY(bookmarksMarkup(request, moving, progress));
     const std::pair<const char*, std::string> sections[] = {
         {"Notes", cardOf(element("p", trimmed(request.marks.notes), "prose"))},
         {"Findings", findingsMarkup(workspace)},
         {"Pictures", pictures},
-        {"Bookmarks", SS_TRY(bookmarksMarkup(request, moving, progress))},
+        {"Bookmarks", bookmarks},
         {"Figures", tablesMarkup(workspace)},
         {"Inputs", basisMarkup(request)}};
     const std::string title = workspace.title.empty() ? "Untitled job" : workspace.title;
