@@ -95,7 +95,7 @@ private:
             m_view, options, frameMoments(state, unit, state.selection.process, static_cast<int>(*m_frames)),
             &theme, m_out,   m_scale.value_or(1)};
         auto findings = SS_TRY(exportFrames(state, request, progress));
-Report report{.json = {{"view", m_view}}, .findings = std::move(findings)};
+        Report report{.json = {{"view", m_view}}, .findings = std::move(findings)};
         report.findings.insert(report.findings.begin(), state.workspace->findings.begin(),
                                state.workspace->findings.end());
         int count = 0;

@@ -138,7 +138,7 @@ private:
                               Progress& progress) const {
         const std::vector<fs::path> paths(names.begin(), names.end());
         auto chosen = SS_TRY(parseClockOffsets(offsets));
-const OpenOptions options{.cluster = m_cluster, .clockOffsets = std::move(chosen)};
+        const OpenOptions options{.cluster = m_cluster, .clockOffsets = std::move(chosen)};
         Result<WorkspacePtr> workspace = openWorkspace(paths, options, progress);
         if (workspace && (*workspace)->checkpoint && !(*workspace)->recording)
             return fail(Location{names.front()}, "this is a checkpoint; `shardscope checkpoint show` lists it");

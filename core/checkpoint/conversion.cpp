@@ -155,8 +155,8 @@ private:
                         runs.error().message);
         };
         auto oldRuns = SS_TRY(runsOver(before));
-auto newRuns = SS_TRY(runsOver(after));
-FusedColumns columns{weight, std::move(oldRuns), std::move(newRuns)};
+        auto newRuns = SS_TRY(runsOver(after));
+        FusedColumns columns{weight, std::move(oldRuns), std::move(newRuns)};
         m_out.fused[tensor.name] = std::move(columns);
         if (weight.heads) {
             const std::int64_t groups = weight.kvHeads.value_or(*weight.heads);

@@ -116,11 +116,11 @@ Result<std::vector<fs::path>> writePlan(const Scenario& scenario, const Job& job
     const auto fileOf = [&](const Program& program, const std::string& name) -> Result<fs::path> {
         const auto [entry, added] = encoded.try_emplace(&program);
         if (added) {
-auto bytes = SS_TRY(encodeProgramDesc(program));
-entry->second = {folder / name, std::move(bytes)};
-} else if (job.ranks.size() > kMostRanksWithOwnFiles) {
+            auto bytes = SS_TRY(encodeProgramDesc(program));
+            entry->second = {folder / name, std::move(bytes)};
+        } else if (job.ranks.size() > kMostRanksWithOwnFiles) {
             return entry->second.firstFile;
-}
+        }
         return files.emplace_back(folder / name, &entry->second.bytes).first;
     };
 
@@ -131,10 +131,10 @@ entry->second = {folder / name, std::move(bytes)};
     const RankSpec twin = builtIn ? portableRanks({plan->twin}).front() : RankSpec();
     std::string batches;
     if (twin.startup) {
-auto main = SS_TRY(fileOf(*twin.main, "one_device.pdmodel"));
-auto startup = SS_TRY(fileOf(*twin.startup, "one_device.startup.pdmodel"));
-split.oneDevice = {.file = std::move(main), .startup = std::move(startup)};
-}
+        auto main = SS_TRY(fileOf(*twin.main, "one_device.pdmodel"));
+        auto startup = SS_TRY(fileOf(*twin.startup, "one_device.startup.pdmodel"));
+        split.oneDevice = {.file = std::move(main), .startup = std::move(startup)};
+    }
     if (builtIn && scenario.feeds.empty() && !job.feeds.empty()) {
         batches = SS_TRY(encodeNpz(job.feeds));
         files.emplace_back(split.feeds = folder / "feeds.npz", &batches);

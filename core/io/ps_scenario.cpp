@@ -65,7 +65,7 @@ Result<void> readSchedulerArgument(const Field& argument, const std::string& pre
     const std::string key = prefix + (argument.key == "t_max" ? "T_max" : argument.key);
     if (argument.kind == Field::Kind::Mapping) {
         auto name = SS_TRY(SS_TRY(argument.require("class"))->text());
-config.schedule.set({.key = key + ".class", .value = std::move(name)});
+        config.schedule.set({.key = key + ".class", .value = std::move(name)});
         for (const Field& inner : argument.children)
             SS_TRY(readSchedulerArgument(inner, key + ".", config));
         return {};

@@ -16,9 +16,9 @@ Result<void> readFleetDesc(const YamlField& field, ps::Config& config) {
             config.ignored.push_back(
                 {.key = table.key, .why = "Remove it; dense tables follow the optimizer.", .where = table.keyPlace});
         } else if (table.key != "use_cvm") {
-auto fields = SS_TRY(readFleetDescTable(table, useCvm, config.ignored));
-config.tables.push_back( {table.key, std::move(fields), table.keyPlace});
-}
+            auto fields = SS_TRY(readFleetDescTable(table, useCvm, config.ignored));
+            config.tables.push_back({table.key, std::move(fields), table.keyPlace});
+        }
     }
     return {};
 }
@@ -30,7 +30,7 @@ Result<void> addTable(YamlField table, const std::string& name, ps::Config& conf
         if (child.key.starts_with(prefix))
             child.key.erase(0, prefix.size());
     auto fields = SS_TRY(readTableFields(table, config.ignored));
-config.tables.push_back({name, std::move(fields), table.keyPlace});
+    config.tables.push_back({name, std::move(fields), table.keyPlace});
     return {};
 }
 
@@ -110,9 +110,9 @@ Result<void> readStrategy(const YamlField& strategy, bool saved, ps::Config& con
         } else if (field.key == "fs_client_param") {
             SS_TRY(field.allowKeys({"uri", "user", "passwd", "hadoop_bin"}));
             for (const YamlField& child : field.children) {
-auto text = SS_TRY(child.text());
-config.fileSystem.set({child.key, std::move(text)});
-}
+                auto text = SS_TRY(child.text());
+                config.fileSystem.set({child.key, std::move(text)});
+            }
         }
     }
     return {};

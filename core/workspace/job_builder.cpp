@@ -105,8 +105,8 @@ bool isAnnotated(const Program& program) {
 
 Result<RankSpec> readRank(const ProgramSource& source, const Scenario& scenario, ProgramCache& programs) {
     auto main = SS_TRY(programs.read(source));
-auto startup = SS_TRY(programs.readStartup(source));
-RankSpec rank{std::move(main), std::move(startup)};
+    auto startup = SS_TRY(programs.readStartup(source));
+    RankSpec rank{std::move(main), std::move(startup)};
     if (scenario.train) {
         TrainingPrograms trained = SS_TRY(appendTraining(*rank.main, rank.startup.get(), *scenario.train));
         rank.main = std::make_shared<const Program>(std::move(trained.main));

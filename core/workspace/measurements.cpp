@@ -103,9 +103,9 @@ Result<TimingSource> readTracedTimings(const std::vector<fs::path>& paths, std::
     if (!traces && is_directory(paths.front(), ignored))
         return fail(where, "this folder holds no timings and no trace");
     if (!traces) {
-auto timings = SS_TRY(readTimings(paths.front()));
-return TimingSource{paths.front(), std::move(timings)};
-}
+        auto timings = SS_TRY(readTimings(paths.front()));
+        return TimingSource{paths.front(), std::move(timings)};
+    }
     TimingSource source{paths.front(), {.format = "trace"}};
     if (traces->recording && traces->recording->measured) {
         addTracedCalls(*traces->recording, where, source.timings);
@@ -190,9 +190,9 @@ Result<std::vector<TimingSource>> readTimingSources(const std::vector<fs::path>&
         progress.begin("Reading " + path.filename().string());
         const std::vector<fs::path> files = timingFilesIn({path});
         for (const fs::path& file : files) {
-auto timings = SS_TRY(readTimings(file));
-sources.push_back({file, std::move(timings)});
-}
+            auto timings = SS_TRY(readTimings(file));
+            sources.push_back({file, std::move(timings)});
+        }
         if (files.empty())
             others.push_back(path);
     }

@@ -259,7 +259,7 @@ bool isSavedWorkspace(const std::vector<fs::path>& paths) {
 Result<WorkspacePtr> openSavedWorkspace(const fs::path& file, const OpenOptions& options, Progress& progress) {
     const YamlField root = SS_TRY(readWorkspaceFile(file));
     auto draftOf = SS_TRY(textUnder(root, "draft_of"));
-SavedView view{.file = realPathOf(file), .draftOf = std::move(draftOf)};
+    SavedView view{.file = realPathOf(file), .draftOf = std::move(draftOf)};
     const fs::path folder = SS_TRY(findInputs(root, file, view.changes, progress));
     OpenOptions whole = options;
     whole.previewBytes = 0;

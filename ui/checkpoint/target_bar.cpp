@@ -166,7 +166,7 @@ void TargetBar::editPlacements() {
         "Change a Tensor's Placements",
         [name = m_tensor, text = m_placements->text().toStdString()](const CheckpointReport& report) -> Result<Target> {
             auto placements = SS_TRY(parsePlacements(text));
-const Layout layout{report.conversion.layouts.at(name).mesh, std::move(placements)};
+            const Layout layout{report.conversion.layouts.at(name).mesh, std::move(placements)};
             return withLayoutOf(report.saved(), report.target, name, layout);
         });
 }
