@@ -240,6 +240,12 @@ private Q_SLOTS:
         for (const OpChange& change : comparison.byOpAndProcess)
             QVERIFY2(change.change() == 0 && change.calls[0] == change.calls[1], change.op.c_str());
 
+        const fs::path pairs =
+            folder.write("pairs.yaml", "ranks:\n  0-1: {sketch: 'x = input([4]); y = all_reduce(x, group=[0, 1])'}\n"
+                                       "  2-3: {sketch: 'x = input([4]); y = all_reduce(x, group=[2, 3])'}\n");
+        test::runShardscope({"trace", pairs.string(), "--out", folder.path("pairs.json").string()});
+        QCOMPARE(opened(folder.path("pairs.json"))->recording->groups.size(), 2);
+
         const WorkspacePtr read = opened(folder.path("run.json"));
         findingOf(read, "trace_was_simulated");
         const auto& sites = read->recording->sites;

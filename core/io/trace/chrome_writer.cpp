@@ -130,6 +130,10 @@ private:
         if (span.call) {
             const Call& call = m_recording.calls[*span.call];
             args += fmt::format(R"(,"call":{},"members":{})", *span.call, m_recording.groups[call.group].size());
+            // In Kineto's words, so that a reader need not guess the groups.
+            if (!isPointToPoint(call.kind))
+                args +=
+                    fmt::format(R"(,"Collective name":"{}","Process Group Name":"{}")", nameOf(call.kind), call.group);
             if (call.bytes >= 0)
                 args += fmt::format(R"(,"bytes":{})", call.bytes);
             if (call.transferStart != kNever)
