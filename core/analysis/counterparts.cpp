@@ -61,6 +61,11 @@ double sumAt(const std::vector<Held>& terms, std::int64_t index) {
     return sum;
 }
 
+Tensor blockInShape(const Tensor& whole, const Region& region, const Shape& shape) {
+    return slice(region.size() == whole.shape().size() ? whole : whole.reshaped({whole.count()}), region)
+        .reshaped(shape);
+}
+
 Tensor sumOfTerms(const std::vector<Held>& terms) {
     const Tensor& first = terms.front().tensor;
     if (terms.size() == 1)
@@ -72,6 +77,17 @@ Tensor sumOfTerms(const std::vector<Held>& terms) {
                 sums[i] += static_cast<double>(elements[i]);
         });
     return Tensor::of(first.dtype(), first.shape(), std::move(sums));
+}
+
+std::set<ProcessId> processesOfTerms(const std::vector<Held>& terms) {
+    std::set<ProcessId> found;
+    for (const Held& term : terms)
+        found.insert(term.process);
+    return found;
+}
+
+bool isOverLargeGroup(const std::vector<Held>& terms) {
+    return processesOfTerms(terms).size() > kMostInSmallGroup;
 }
 
 /// Every group and mesh that the job names, and all processes.
@@ -98,9 +114,7 @@ std::vector<std::vector<ProcessId>> groupsOf(const Job& job, const Recording& re
 } // namespace
 
 std::vector<ProcessId> Relation::processes() const {
-    std::set<ProcessId> found;
-    for (const Held& term : terms)
-        found.insert(term.process);
+    const std::set<ProcessId> found = processesOfTerms(terms);
     return {found.begin(), found.end()};
 }
 
@@ -109,9 +123,7 @@ Tensor Relation::sum() const {
 }
 
 Tensor Relation::expected() const {
-    const Tensor& whole = twin->held.tensor;
-    const Tensor block = slice(region.size() == whole.shape().size() ? whole : whole.reshaped({whole.count()}), region);
-    return block.reshaped(terms.front().tensor.shape());
+    return blockInShape(twin->held.tensor, region, terms.front().tensor.shape());
 }
 
 /// Terms that are tried against many blocks, and added up only once.
@@ -342,7 +354,7 @@ std::optional<Relation> Counterparts::fit(Sum& sum, const TwinValue& twin, std::
         if (!possible)
             continue;
 
-        const Tensor got = sum.whole(), expected = Relation{&twin, block, 1, {value}}.expected();
+        const Tensor got = sum.whole(), expected = blockInShape(whole, block, value.tensor.shape());
         Divergence plain{.got = got, .expected = expected, .bound = twin.bound};
         std::int64_t agreeing = 0;
         while (agreeing < count && !plain.wrongAt(agreeing))
@@ -445,21 +457,20 @@ bool Counterparts::hasRelation(const Held& value) {
         precedent.failures += fits ? 0 : 1;
         return fits;
     }
-    const Relation* relation = relationOf(value);
-    if (relation != nullptr)
-        precedent.twins.insert(relation->twin);
-    const auto share = [&](const std::vector<Held>& terms) {
-        const bool large =
-            terms.size() > kMostInSmallGroup && Relation{.terms = terms}.processes().size() > kMostInSmallGroup;
-        for (const Held& term : large ? std::span(terms).subspan(1) : std::span<const Held>())
-            m_largeSumFits.emplace(term.key(), relation != nullptr);
-        return large;
+    const auto tellOtherTerms = [&](const std::vector<Held>& terms, bool fits) {
+        for (const Held& term : std::span(terms).subspan(1))
+            m_largeSumFits.emplace(term.key(), fits);
     };
-    if (relation != nullptr)
-        share(relation->terms);
-    for (std::size_t i = 1; relation == nullptr && i < termSetsOf(value).size() && !share(termSetsOf(value)[i]);)
-        ++i;
-    return relation != nullptr;
+    if (const Relation* relation = relationOf(value)) {
+        precedent.twins.insert(relation->twin);
+        if (isOverLargeGroup(relation->terms))
+            tellOtherTerms(relation->terms, true);
+        return true;
+    }
+    const auto sets = std::span(termSetsOf(value)).subspan(1);
+    if (const auto smallest = std::ranges::find_if(sets, isOverLargeGroup); smallest != sets.end())
+        tellOtherTerms(*smallest, false);
+    return false;
 }
 
 std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue& twin) {
@@ -467,15 +478,15 @@ std::optional<Relation> Counterparts::nearest(const Held& value, const TwinValue
     double least = 0;
     if (!value.tensor.known() || !twin.held.tensor.known())
         return best;
+    const std::vector<Region> blocks = blocksOf(value.tensor.shape(), twin.held.tensor.shape());
     for (const std::vector<Held>& terms : termSetsOf(value)) {
-        const std::vector<Region> blocks = blocksOf(value.tensor.shape(), twin.held.tensor.shape());
         // Where a peer has the value by itself, they are replicas and not terms.
         const std::vector<Held> peer = {terms.back()};
         if (Sum alone(peer); terms.size() > 1 && !twin.flat && fit(alone, twin, blocks))
             continue;
         const std::vector<double> ours = sumOfTerms(terms).toDoubles();
         for (const Region& block : blocks) {
-            const std::vector<double> theirs = Relation{&twin, block, 1, {value}}.expected().toDoubles();
+            const std::vector<double> theirs = blockInShape(twin.held.tensor, block, value.tensor.shape()).toDoubles();
             // The angle between the two, since a gradient may rightly be a multiple of the twin's.
             const auto dot = [](const auto& a, const auto& b) {
                 return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);

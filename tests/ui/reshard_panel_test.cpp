@@ -31,6 +31,13 @@ public:
         view().setFocus();
     }
 
+    void openTinyModel(const Scratch& scratch, const std::string& keys) {
+        openAndWait(scratch.write("scenario.yaml",
+                                  "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n" + keys));
+        showPerspective("reshard");
+        waitUntilIdle();
+    }
+
     const ReshardScene& scene() const { return *m_panel->scene(); }
     const ReshardRequest& move() const { return scene().story().plan.request; }
     SceneView& view() { return find<SceneView>("Move"); }
@@ -92,11 +99,7 @@ private slots:
     void aModelThatWasWrittenDirectlyOffersThePasses() {
         const Scratch scratch;
         Bench bench;
-        bench.openAndWait(scratch.write("job.yaml",
-                                        "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n"
-                                        "parallel: {dp: 64, mp: 2}\nfidelity: shapes"));
-        bench.showPerspective("reshard");
-        bench.waitUntilIdle();
+        bench.openTinyModel(scratch, "parallel: {dp: 64, mp: 2}\nfidelity: shapes");
         bench.trigger("Split by the Passes");
         QVERIFY(bench.find<MovesTable>().model()->rowCount() > 0);
         QCOMPARE(bench.move().from.text().substr(bench.move().from.text().find(" on ")), " on 64x2");
@@ -236,11 +239,7 @@ private slots:
     void aBuiltInModelIsEditedLikeAnyProgram() {
         const Scratch scratch;
         Bench window;
-        window.openAndWait(scratch.write("scenario.yaml",
-                                         "model: {layers: 1, hidden: 8, heads: 2, sequence: 4, vocabulary: 8}\n"
-                                         "parallel: {dp: 2, mp: 2}\n"));
-        window.showPerspective("reshard");
-        window.waitUntilIdle();
+        window.openTinyModel(scratch, "parallel: {dp: 2, mp: 2}\n");
         window.type(*window.find<QComboBox>("Tensor").lineEdit(), "layer.0.mlp.up.weight");
         window.place(Side::Source, 0, "Split Axis 0");
         window.choose("Planner for the job", "cheapest");

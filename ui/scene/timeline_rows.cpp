@@ -64,6 +64,7 @@ private:
         QRectF rect;
         QString text;
         QColor fill;
+        bool isVerdict = false;
     };
 
     Gathered gather(const TimelineRow& row) {
@@ -130,10 +131,10 @@ private:
         if (!row.main || rect.height() < kLowestLabelledRow - 1)
             return tags;
         const Process& process = m_recording.processes[row.process];
-        const auto tag = [&](qreal left, qreal room, const QString& text, const QColor& fill) {
+        const auto tag = [&](qreal left, qreal room, const QString& text, const QColor& fill, bool isVerdict) {
             const qreal width = std::ceil(textWidth(text, m_tagFont)) + 6;
             if (width <= room)
-                tags.push_back({{left, rect.top(), width, std::min(rect.height(), 14.0)}, text, fill});
+                tags.push_back({{left, rect.top(), width, std::min(rect.height(), 14.0)}, text, fill, isVerdict});
         };
         const Oddness& oddness = m_frame.summary->oddness()[row.process];
         const QString verdict = process.end == ProcessEnd::Failed      ? "failed"
@@ -144,13 +145,13 @@ private:
         if (!verdict.isEmpty()) {
             right -= std::ceil(textWidth(verdict, m_tagFont)) + 18;
             tag(right, rect.width(), verdict,
-                oddness.kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning);
+                oddness.kind == Oddness::Kind::Culprit ? m_theme.failure : m_theme.warning, true);
         }
         if (row.namesParts)
             forEachPart(row, [&](const Phase& part, const QRect& box) {
                 if (box.width() >= 16)
                     tag(box.left(), std::min<qreal>(box.width(), right - box.left()), nameOf(part),
-                        m_theme.tint(m_theme.waiting, 0.16));
+                        m_theme.tint(m_theme.waiting, 0.16), false);
             });
         std::ranges::sort(tags, {}, [](const Tag& each) { return each.rect.left(); });
         return tags;
@@ -187,7 +188,7 @@ private:
         if (!layered)
             outlineOutliers(gathered);
         for (const Tag& tag : m_tags) {
-            if (tag.fill == m_theme.failure || tag.fill == m_theme.warning)
+            if (tag.isVerdict)
                 m_verdicts.emplace_back(tag, m_frame.clipOf(row.top) & m_frame.body);
             else
                 paintTag(tag);

@@ -101,7 +101,7 @@ std::optional<int> axisOfShard(const Shape& whole, const Region& piece) {
 }
 
 std::optional<int> axisOfOwnShard(const ReshardStep& step, const RankReshard& own, const Context& context) {
-    if (!context.takesShards || step.kind != StepKind::Slice || &step != &own.steps.back() ||
+    if (!context.takesShards() || step.kind != StepKind::Slice || &step != &own.steps.back() ||
         step.outputs.front() != own.result)
         return std::nullopt;
     const std::optional<int> axis = axisOfShard(shapeOf(own.buffers[step.inputs.front()]), step.cut);

@@ -53,9 +53,9 @@ struct Context {
     std::vector<Finding> findings;
     /// Ranks whose ops would be the same share one program, so no op may name a rank.
     bool foldsRanks = false;
-    /// Nor its own piece: `take_shard` finds that by the layout.
-    bool takesShards = false;
 
+    /// In a tuned plan that folds ranks, no op names a rank's own piece either: `take_shard` finds it by the layout.
+    bool takesShards() const { return foldsRanks && tuning != nullptr; }
     /// Only a program that Paddle placed meets Paddle's defects.
     bool hasDefects() const { return placedByPaddle && !request.corrected; }
     std::string planner() const { return request.planner.empty() ? "paddle3" : request.planner; }

@@ -25,7 +25,6 @@ public:
         for (const NamedMesh& named : m_context.meshes)
             rankCount = std::max(rankCount, std::ranges::max(named.mesh.ranks()) + 1);
         m_context.foldsRanks = rankCount > kMostRanksApart && !m_uneven;
-        m_context.takesShards = m_context.foldsRanks && m_context.tuning != nullptr;
         PassStage pruned{"prune", "Each rank keeps the ops of the meshes that it is in."};
         PassStage dense{"dense", "Shapes are those of each rank's own pieces."};
         PassStage lowered{"lower", fmt::format("The {} planner turns {} into communication and local ops.",

@@ -84,7 +84,7 @@ RankStartup startupOfRank(Program startup, const Program& wholeJob, const Progra
     bool namesRank = false;
     const auto cutAfter = [&](std::size_t index, VarId id, const Shape& held, const Region& piece) {
         const Variable& whole = wholeJob.variable(wholeJob.find(startup.variable(id).name));
-        const std::optional<int> axis = context.takesShards ? axisOfShard(held, piece) : std::nullopt;
+        const std::optional<int> axis = context.takesShards() ? axisOfShard(held, piece) : std::nullopt;
         const bool byLayout = axis && held[*axis] == (*whole.shape)[*axis];
         namesRank |= !byLayout;
         if (byLayout)
